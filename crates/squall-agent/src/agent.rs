@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::copying::CopyingLedger;
 use crate::ledger::{self, FileLedger};
-use crate::machine::{Machine, own_digest};
+use crate::machine::{Machine, kill_when_silent, own_digest};
 use crate::protocol::{
     self, Confirmation, ExitReason, HEARTBEAT, Inbox, RUNNER_SILENCE, Request, Status, Task, VERSION,
 };
@@ -72,6 +72,7 @@ impl Agent {
                 let ledger = FileLedger::at(&self.ledger_root, id, self.registry.clone())?;
                 let lock = ledger.lock_file()?;
                 protocol::send(&mut output, &()).await;
+                kill_when_silent(input).await;
                 ledger.guard(lock).await?;
             }
             Task::Undo => {
@@ -109,6 +110,9 @@ impl Agent {
 
     /// Returns once nothing of the fault is left, whatever became of its process.
     async fn end_fault(&self, id: &str) -> Confirmation {
+        if self.machine == Some(Machine::Host) {
+            FileLedger::at(&self.ledger_root, id, self.registry.clone())?.check_none_beside()?;
+        }
         let ledger = self.ledger(id)?;
         ledger.mark_ended()?;
         let _lock = ledger.lock_within(if self.machine.is_some() { SLOWEST_UNDO } else { LOCK_WAIT }).await?;
@@ -167,6 +171,11 @@ impl Agent {
             undone = lifecycle.run() => undone,
             never = supervisor.watch(inbox, &ledger, &peers, request.term) => match never {},
         };
+        // The runner will not ask about this fault again.
+        if status.borrow().is_undone {
+            let _ = ledger.mark_ended();
+            ledger.forget_if_begun();
+        }
         Ok(supervisor.conclude(undone.effect()))
     }
 

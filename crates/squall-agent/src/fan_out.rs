@@ -225,9 +225,13 @@ impl<T: Transport> FanOut<T> {
 
 #[async_trait]
 impl<T: Transport> Active for FanOut<T> {
-    /// The fault is never lost as a whole, since other targets may yet appear.
+    /// The fault is lost as a whole only if no other target can appear.
     async fn observe(&mut self) -> Option<String> {
         while self.sessions.try_join_next().is_some() {}
+        let has_ended = |(_, state): &(String, Receiver<SessionState>)| state.borrow().end.is_some();
+        if T::HAS_FIXED_TARGETS && !self.fault.acts_once && self.states.iter().all(has_ended) {
+            return Some(self.effect().detail);
+        }
         if let Some(Ok(discovered)) = self.discovery.try_join_next() {
             self.release_surplus();
             self.gap = self.add_new_targets(discovered);

@@ -100,6 +100,21 @@ impl FileLedger {
         }
     }
 
+    /// Fails if a root beside this one has the fault's leases. It is then another machine's, or this one has been renamed.
+    pub(crate) fn check_none_beside(&self) -> Result<(), Error> {
+        let id = self.folder.file_name().unwrap_or_default();
+        let has_leases = |root: &PathBuf| leases_in(&root.join(id)).is_ok_and(|leases| !leases.is_empty());
+        let mut others = self.root.parent().into_iter().flat_map(folders).filter(|root| *root != self.root);
+        match others.find(has_leases) {
+            Some(other) => Err(failed!(
+                "its leases are in {}; if that was this machine's name, rename the folder to {}",
+                other.display(),
+                self.root.display()
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Waits until the fault's process is gone, however long that takes, and then undoes what it has left.
     pub(crate) async fn guard(&self, lock: File) -> Result<(), Error> {
         lock.lock().map_err(|error| self.explain(&error))?;

@@ -10,6 +10,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod agent;
+mod confirmed;
 mod copying;
 mod fan_out;
 mod ledger;
@@ -26,6 +27,7 @@ mod tests;
 mod transport;
 
 pub use agent::{Agent, InstallHelp};
+pub use confirmed::is_confirmed;
 pub use fan_out::{FanOut, MAX_TARGETS};
 pub use machine::{Machine, draw, own_digest, rank};
 pub use params::Params;

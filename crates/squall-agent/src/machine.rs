@@ -1,20 +1,21 @@
 //! What sets an agent on a whole machine apart from one in a pod.
 //!
 //! Its changes outlive it, and no idle agent stays to watch over them. So each fault has a guard, which is a detached
-//! process that undoes the fault's leases if the fault's own process dies.
+//! process that undoes the fault's leases if the fault's own process dies or is frozen.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::process::Stdio;
 use std::sync::OnceLock;
 
 use ring::digest::{Context, SHA256};
 use squall_core::fault::Context as FaultContext;
 use squall_core::pods::PodCount;
 use squall_core::{Error, failed};
-use squall_os::{disown, error_text, own_binary, own_command};
+use squall_os::json_lines::send_blocking;
+use squall_os::{ProcessId, Signal, disown, error_text, own_binary, own_command};
+use tokio::io::AsyncRead;
 
-use crate::protocol::Task;
+use crate::protocol::{HEARTBEAT, Inbox, Task};
 use crate::transport::Target;
 
 /// How an agent came to be on a whole machine.
@@ -49,12 +50,33 @@ impl Machine {
     pub(crate) fn start_guard(self, id: &str) -> Result<(), Error> {
         let words = Task::Guard { id }.command_on(self, "");
         let start = || -> io::Result<()> {
-            let mut go_between =
-                disown(own_command(&words[1]).args(&words[2..]).stdin(Stdio::null())).spawn()?;
+            let mut go_between = disown(own_command(&words[1]).args(&words[2..])).spawn()?;
+            let pipes = go_between.stdin.take().zip(go_between.stdout.take());
+            let (mut to_guard, mut from_guard) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
             go_between.wait()?;
-            go_between.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
+            from_guard.read_exact(&mut [0])?;
+            let own = ProcessId::own()?;
+            send_blocking(&mut to_guard, &own)?;
+            // With a thread of its own, the heartbeat goes on through an undo that blocks.
+            let beat = move || {
+                while send_blocking(&mut to_guard, &own).is_ok() {
+                    std::thread::sleep(HEARTBEAT);
+                }
+            };
+            std::thread::Builder::new().spawn(beat).map(drop)
         };
         start().map_err(|error| failed!("the agent cannot start its guard: {}", error_text(&error)))
+    }
+}
+
+/// In a guard, follows the heartbeats of the fault's process. Returns once that has exited, or has been killed for its silence.
+pub(crate) async fn kill_when_silent(heartbeats: impl AsyncRead + Unpin) {
+    let (mut inbox, mut agent) = (Inbox::from_runner(heartbeats), None);
+    while let Ok(process) = inbox.receive::<ProcessId>().await {
+        agent = Some(process);
+    }
+    if let Some(agent) = agent {
+        let _ = agent.signal(Signal::KILL);
     }
 }
 

@@ -38,7 +38,8 @@ pub enum Task<'a> {
     Check { version: &'a str },
     /// Succeeds only if the agent's file has this SHA-256, and so is the runner's very build.
     IsBuild { digest: &'a str },
-    /// Writes a line once it is on guard. Then it waits until the process of the fault with this id is gone, and undoes what it has left behind.
+    /// Writes a line once it is on guard. It kills the process of the fault with this id if that stops sending its identity.
+    /// Once that process is gone, it undoes what it has left behind.
     Guard { id: &'a str },
     /// Runs the proxies that arrive on stdin. The binary has a part of its own for this.
     Proxy,
@@ -158,6 +159,9 @@ pub(crate) struct Status {
     /// Whether the fault has lasted until the runner's stop. `effect` is then final, and only the undo remains.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_lasted: bool,
+    /// Whether the undo after that stop has left nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_undone: bool,
     /// The cause of the error in `end`, which travels apart because the error is sent as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cause: Option<Cause>,

@@ -15,6 +15,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
+use crate::confirmed;
 use crate::params::Params;
 use crate::protocol::{self, Control, ExitReason, HEARTBEAT, Inbox, Request, Status, VERSION};
 use crate::transport::{Pipes, Target, Transport};
@@ -221,11 +222,15 @@ impl<T: Transport> Session<T> {
     ) -> Result<SessionEnd, Error> {
         let mut inbox = Inbox::from_agent(output);
         loop {
-            let Status { effect, has_lasted, end, cause, to_copy, answered } = inbox.receive().await?;
+            let Status { effect, has_lasted, is_undone, end, cause, to_copy, answered } =
+                inbox.receive().await?;
             let is_new = |(number, _): &(u64, Undo)| end.is_none() && Some(*number) > *copied.borrow();
             if let Some((number, lease)) = to_copy.filter(is_new) {
                 self.cx.leases.take(self.transport.copy_of(endpoint, id, number, lease)?).await?.finish();
                 copied.send_replace(Some(number));
+            }
+            if is_undone && end.is_some() {
+                confirmed::note(id);
             }
             let has_landed = effect.as_ref().is_some_and(|effect| effect.landed);
             self.state.send_modify(|state| {

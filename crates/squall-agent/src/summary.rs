@@ -8,7 +8,8 @@ use crate::session::{SessionEnd, SessionState};
 /// Each state comes with its target's name. The figures are means over the targets that had the fault.
 pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgroups: bool) -> Effect {
     let effects: Vec<_> = states.iter().filter_map(|(_, state)| state.effect.clone()).collect();
-    let landings = effects.iter().filter(|effect| effect.landed).count();
+    let landed: Vec<_> = effects.iter().filter(|effect| effect.landed).cloned().collect();
+    let landings = landed.len();
     let has_failed = |state: &SessionState| {
         matches!(state.end, Some(SessionEnd::CouldNotStart(_) | SessionEnd::Broken(_) | SessionEnd::Lost(_)))
     };
@@ -23,6 +24,8 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
         // `allowNoEffect` must not excuse Squall's own trouble.
         blocked: mean.blocked
             || states.iter().any(|(_, state)| matches!(state.end, Some(SessionEnd::Broken(_)))),
+        // A target with nothing to measure, such as one without traffic, says nothing of the fault's strength.
+        measured: if landed.is_empty() { mean.measured } else { Effect::mean_of(&landed).measured },
         detail: parts.join("; "),
         ..mean
     }

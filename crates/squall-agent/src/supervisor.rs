@@ -157,6 +157,10 @@ impl Supervisor for AgentSupervisor<'_> {
             Step::Measured(effect) if !self.stop.is_cancelled() => {
                 self.status.send_modify(|status| status.effect = Some(effect));
             }
+            Step::Undone { leftovers } => {
+                self.status
+                    .send_modify(|status| status.is_undone = status.has_lasted && leftovers.is_empty());
+            }
             Step::InPlace { .. } => self.in_place.notify_one(),
             Step::Lost(why) => self.stop_for(StopCause::Lost(why)),
             Step::CannotRamp(error) => self.stop_for(StopCause::Interrupted(error.to_string())),

@@ -55,6 +55,9 @@ pub trait Transport: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Whether `discover` always gives the same targets, so that the fault is over once it has ended on all of them.
+    const HAS_FIXED_TARGETS: bool = false;
+
     /// Whether a set number of targets is to have the fault. A target that restarts then gets the fault again.
     fn keeps_a_number(&self) -> bool {
         false

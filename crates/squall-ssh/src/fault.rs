@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use squall_agent::{FanOut, MAX_TARGETS, RemoteFault, draw};
 use squall_core::fault::{Active, Carried, Context, Declaration, Fault, MainParameter, Plan, Site};
 use squall_core::words::quote;
-use squall_core::{Error, failed};
+use squall_core::{Cause, Error, failed};
 use squall_os::error_text;
 
 use crate::login::Login;
@@ -61,6 +61,10 @@ impl Fault for HostFault {
         let hosts: Vec<Host> = *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
         let hosts = draw(hosts, cx.site.scope.count, cx.seed);
         let fault = RemoteFault { grants: cx.site.resources.grants.clone(), ..self.remote.clone() };
-        Ok(Box::new(FanOut::start(HostTransport { hosts: hosts.clone() }, fault, hosts, cx).await?))
+        match FanOut::start(HostTransport { hosts: hosts.clone() }, fault, hosts, cx).await {
+            Err(error) if error.cause == Some(Cause::NeedsRoot) && !cx.site.scope.sudo => Err(error
+                .with_help("log in as root, or add `sudo: true` to `in`, which is `--in-sudo` for `create`")),
+            started => Ok(Box::new(started?)),
+        }
     }
 }

@@ -60,6 +60,7 @@ impl Transport for HostTransport {
     type Target = Host;
     /// The login, and the path of Squall on the host.
     type Endpoint = (Login, String);
+    const HAS_FIXED_TARGETS: bool = true;
 
     async fn discover(&self) -> Result<Vec<Host>, Error> {
         Ok(self.hosts.clone())

@@ -1,11 +1,11 @@
 //! The undo of a fault on one host: an agent there confirms that nothing is left.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_agent::{Confirmation, Task, read_confirmation};
+use squall_agent::{Confirmation, Task, is_confirmed, read_confirmation};
 use squall_core::Error;
 use squall_core::fault::{Injection, Undo, UndoAction};
 use squall_core::words::{quote, shell_word};
@@ -19,9 +19,9 @@ const KEEP_TRYING: Duration = Duration::from_secs(15);
 /// The pause between tries, which is long enough not to look like an attack on the host.
 const PAUSE: Duration = Duration::from_secs(3);
 
-/// Whether the latest undo in this process has reached no agent. Undos take turns, so after one has waited in vain, the
-/// agents on the other hosts have had their time too.
-static HAS_WAITED: AtomicBool = AtomicBool::new(false);
+/// When an undo in this process last gave up. Undos take turns, so the agents of those that follow at once have had their
+/// time too.
+static GAVE_UP: Mutex<Option<Instant>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EndOnHost {
@@ -64,15 +64,17 @@ impl UndoAction for EndOnHost {
     const NAME: &'static str = "host.end/1";
 
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        if is_confirmed(&self.id) {
+            return Ok(());
+        }
+        let gave_up = || GAVE_UP.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_waited = gave_up().is_some_and(|at| at.elapsed() < PAUSE);
         let began = Instant::now();
         loop {
             match self.ask().await {
-                Ok(confirmation) => {
-                    HAS_WAITED.store(false, Ordering::Relaxed);
-                    return confirmation;
-                }
-                Err(error) if began.elapsed() >= KEEP_TRYING || HAS_WAITED.load(Ordering::Relaxed) => {
-                    HAS_WAITED.store(true, Ordering::Relaxed);
+                Ok(confirmation) => return confirmation,
+                Err(error) if has_waited || began.elapsed() >= KEEP_TRYING => {
+                    *gave_up() = Some(Instant::now());
                     return Err(
                         error.context("it ends by itself when its link drops, but that cannot be confirmed")
                     );

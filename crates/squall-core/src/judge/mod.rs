@@ -9,6 +9,7 @@ mod interception;
 mod ledger;
 mod live;
 mod load;
+mod overlap;
 mod passive;
 mod population;
 mod record;

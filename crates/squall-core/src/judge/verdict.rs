@@ -18,9 +18,8 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
         interception::excuse(result, record)
             .or_else(|| side_effect::excuse(result, record, &reason))
             .map_or((Verdict::Violated, reason), |excuse| (Verdict::Inconclusive, excuse))
-    } else if let Some(reason) = doubt(result)
-        .or_else(|| interception::doubt(record))
-        .or_else(|| super::window::missed_removal(record))
+    } else if let Some(reason) =
+        doubt(result).or_else(|| interception::doubt(record)).or_else(|| super::overlap::doubt(record))
     {
         (Verdict::Inconclusive, reason)
     } else if record.outline().has_command && result.command.is_none() {

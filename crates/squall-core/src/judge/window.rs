@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::record::Record;
 use super::span::{Span, intersection};
-use crate::fault::{Impact, Reversal};
 use crate::outline::{FaultOutline, Outline};
 use crate::words::quote;
 
@@ -27,28 +26,8 @@ struct Part {
     words: &'static str,
 }
 
-fn planned(fault: &FaultOutline) -> Span {
+pub(super) fn planned(fault: &FaultOutline) -> Span {
     fault.start..fault.duration.map_or(Duration::MAX, |duration| fault.start.saturating_add(duration))
-}
-
-/// Explains why the run cannot hold if a fault that was meant to act during a gradual kill ended before that was complete.
-pub(super) fn missed_removal(record: &Record) -> Option<String> {
-    let all = || record.outline().faults.iter().zip(&record.faults);
-    let mut removals = all().filter(|(plan, _)| plan.impact == Impact::Kills);
-    removals.find_map(|(removal, seen)| {
-        let stopped = seen.underway.and(seen.confirmed)?;
-        let (other, _) = all().find(|(plan, seen)| {
-            !intersection(&planned(plan), &planned(removal)).is_empty()
-                && plan.reversal != Reversal::Irreversible
-                && seen.ended.is_some_and(|ended| ended < stopped)
-        })?;
-        Some(format!(
-            "The run cannot hold, because fault {} ended before {} had done its work; \
-             make it last longer, or shorten the grace period of the pods",
-            quote(&other.name),
-            quote(&removal.name)
-        ))
-    })
 }
 
 impl Window {

@@ -545,6 +545,29 @@ fn a_late_reset_explains_no_more_failures_than_it_cut_connections() {
 }
 
 #[test]
+fn faults_that_were_meant_to_overlap_and_hardly_did_are_no_pass() {
+    let verdict = |other_starts: u64| {
+        let mut run = Run::of(pattern(0, 10_000, "++++++++++"));
+        run.outline.faults = vec![FaultOutline { duration: Some(ms(4_000)), ..fault() }; 2];
+        let mut events = run.events("error_rate < 5%");
+        let effect = Effect::measured(true, 1.0, 1.0, "", String::new());
+        let more = [
+            (10_000, EventKind::FaultStarting { fault: 1 }),
+            (other_starts, EventKind::FaultStarted { fault: 1, targets: Vec::new() }),
+            (other_starts + 4_000, EventKind::FaultEnded { fault: 1, leftovers: Vec::new() }),
+            (other_starts + 4_000, EventKind::FaultMeasured { fault: 1, effect }),
+        ];
+        events.extend(more.map(|(at, kind)| Event { at: ms(at), kind }));
+        events.sort_by_key(|event| event.at);
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!(
+        [11_000, 13_000, 15_000].map(verdict),
+        [Verdict::Held, Verdict::Inconclusive, Verdict::Inconclusive]
+    );
+}
+
+#[test]
 fn a_fault_that_ends_while_a_killed_pod_still_serves_has_not_met_its_loss() {
     let verdict = |other_ends| {
         let mut run = Run::of(pattern(0, 10_000, "++++++++++"));

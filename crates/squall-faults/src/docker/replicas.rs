@@ -124,6 +124,10 @@ impl Fault for InReplicas {
                     misses.push((name, error));
                     continue;
                 }
+                // `allowNoEffect` would take this for a miss of the whole fault, and so spare the other containers.
+                Err(error) if error.cause == Some(Cause::NoSuchContainer) => {
+                    return Err(error.with_kind(ErrorKind::Failed));
+                }
                 plan => plan?,
             };
             needs.extend(site.scope.pods.is_none().then(|| Need::Container(name.clone())));

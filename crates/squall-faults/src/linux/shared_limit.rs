@@ -43,7 +43,7 @@ impl SharedLimit {
                 process.id.pid == container.init.pid
                     || (process.spared.is_none() && members.include(process.id.pid))
             }
-            None => process.spared.is_none() && !belongs_to_login(process),
+            None => process.spared.is_none() && !belongs_to_login(process) && !is_bystander(process),
         });
         let shared = |limit, process: &ProcessInfo| Self { limit, neighbour: quote(&process.name) };
         let of_cgroups = PidsLimit::over(container).filter_map(|limit| {
@@ -83,4 +83,19 @@ fn belongs_to_login(process: &ProcessInfo) -> bool {
             group.pathname.split('/').skip_while(|name| !name.starts_with("user@")).skip(1);
         matches!(below_manager.next(), Some("init.scope" | "session.slice"))
     })
+}
+
+/// Whether the process is in Squall's own pipeline, or is someone's shell or the like, and not a service that Squall started.
+fn is_bystander(process: &ProcessInfo) -> bool {
+    let stat_of = |pid| Process::new(pid).and_then(|process| process.stat()).ok();
+    let (pid, own) = (process.id.pid, std::process::id() as i32);
+    let is_in_pipeline = stat_of(pid).zip(stat_of(own)).is_some_and(|(its, ours)| its.pgrp == ours.pgrp);
+    let groups =
+        Process::new(pid).and_then(|process| process.cgroups()).into_iter().flat_map(|groups| groups.0);
+    let is_in_session = groups.into_iter().any(|group| {
+        group.pathname.split('/').any(|name| name.starts_with("session-") && name.ends_with(".scope"))
+    });
+    let is_ours =
+        || std::iter::successors(Some(pid), |pid| Some(stat_of(*pid)?.ppid)).any(|ancestor| ancestor == own);
+    is_in_pipeline || (is_in_session && !is_ours())
 }

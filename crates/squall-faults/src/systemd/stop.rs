@@ -122,7 +122,8 @@ mod mechanism {
                 return Err(error);
             }
             // A unit may restart right up to its stop, so only now is it known which start was its last.
-            let mut after = systemctl.show_all(&names).await?;
+            let members: Vec<&str> = start.members.iter().map(|member| member.name.as_str()).collect();
+            let after = systemctl.show_all(&members).await?;
             for member in &mut start.members {
                 let unit = after.iter().find(|unit| unit.name() == member.name && unit.is_down());
                 (member.was_seen_stopped, member.started_at) =
@@ -134,7 +135,8 @@ mod mechanism {
             cx.leases.take(start.record(name, claims)).await?.finish();
             exchanging.withdraw();
 
-            let (name, started_at) = (name.to_owned(), after.pop().and_then(|unit| unit.started_at()));
+            let started_at = after.iter().find(|unit| unit.name() == name).and_then(Unit::started_at);
+            let name = name.to_owned();
             let others = outage.units[1..].iter().map(|unit| quote(unit.name())).collect();
             let mut stopped =
                 Stopped { systemctl, name, started_at, others, looked: Instant::now(), loss: None };

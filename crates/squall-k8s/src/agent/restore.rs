@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{Pod, VolumeMount};
 use serde::{Deserialize, Serialize};
-use squall_agent::{Confirmation, Task, have_undone, read_confirmation};
+use squall_agent::{Confirmation, Task, have_undone, is_confirmed, read_confirmation};
 use squall_core::fault::{Injection, Neighbour, Undo, UndoAction};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -205,6 +205,7 @@ impl UndoAction for RestoreInPod {
 
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         match self.recall() {
+            _ if is_confirmed(&self.id) => return Ok(()),
             Some(Known::Undone) => return Ok(()),
             Some(Known::Unreachable(later, error)) if later > self.number => return Err(error),
             _ => self.remember(None),

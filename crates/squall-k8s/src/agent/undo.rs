@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_agent::{Confirmation, Task, read_confirmation};
+use squall_agent::{Confirmation, Task, is_confirmed, read_confirmation};
 use squall_core::fault::{Injection, UndoAction};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -36,9 +36,12 @@ impl UndoAction for EndInPod {
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         let cluster = Cluster::reconnect(&self.cluster).await?;
         let began = Instant::now();
-        loop {
+        while !is_confirmed(&self.id) {
             match self.ask(&cluster).await {
-                Ok(confirmation) => break confirmation?,
+                Ok(confirmation) => {
+                    confirmation?;
+                    break;
+                }
                 Err(error) if began.elapsed() > KEEP_TRYING => {
                     return Err(error.context("its end cannot be confirmed"));
                 }

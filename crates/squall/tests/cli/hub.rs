@@ -37,7 +37,11 @@ fn every_item_is_valid_under_strict_with_the_grants_that_import_names() {
         sandbox.squall(&args).exits(0);
         let yaml = sandbox.read(path);
         assert!(yaml.contains(&format!("kind: {kind}\n")), "{id}");
-        assert_eq!(yaml.contains("python"), ["process.pause", "process.kill"].contains(&kind), "{id}");
+        assert_eq!(
+            yaml.contains("python"),
+            ["process.pause", "process.kill", "process.signal"].contains(&kind),
+            "{id}"
+        );
     }
 }
 

@@ -131,6 +131,11 @@ fn a_list_of_hosts_gets_the_binary_once_and_keeps_nothing_else() {
     let sent = copies();
     assert_eq!(sent.lines().count(), 2);
 
+    // Two logins look around and one runs the fault. Another after its end would shorten the measured recovery.
+    let logins = || far.read("log").matches("Accepted").count();
+    let before = logins();
+    near.run(&add("ssh: one"), &grants).exits(0);
+    assert_eq!(logins() - before, 3);
     near.run(&add("ssh: [one, two], count: 1"), &grants).exits(0).says("landed in 1 of 1 host");
     assert_eq!(copies(), sent);
     near.run(&fault("file.delete", "path: absent", "ssh: one", "1s"), &grants).exits(1).says("in host `one`");
@@ -147,14 +152,16 @@ fn a_list_of_hosts_gets_the_binary_once_and_keeps_nothing_else() {
         |name: &str| far.sh(&format!("nsenter --uts --target {} hostname {name}", hosts.sshd.process.pid()));
     let name = rename("");
     rename("another");
-    near.squall(&["destroy", &id]).exits(5).says("it now leads to another");
+    near.kill_with_watchdog(near.runner_of(&id));
+    near.squall(&["recover"]).exits(5).says("it now leads to another");
     rename(&name);
     near.squall(&["recover"]).exits(0);
 
     // The undo needs no copy that was sent before.
     let id = hosts.create("file add --path made --in-ssh two");
     far.sh("rm -r /home/ann/.cache");
-    near.squall(&["destroy", &id]).exits(0);
+    near.kill_with_watchdog(near.runner_of(&id));
+    near.squall(&["recover"]).exits(0);
     assert_eq!(hosts.files("made"), "");
 
     near.sh(": >/home/root/.ssh/known_hosts");
@@ -184,6 +191,11 @@ fn a_fault_on_a_host_ends_whoever_is_killed_and_when_the_link_drops() {
     frozen.iter().for_each(|pid| signal(*pid, Signal::CONT));
     near.squall(&["destroy", &id]).exits(0);
 
+    let id = hosts.create(&pause);
+    signal(hosts.agent(), Signal::STOP);
+    wait_until("the guard has given the frozen agent up", || !victim.is_stopped());
+    near.wait_for_status(&id, "failed");
+
     let yaml = fault("process.pause", &format!("pid: {}", victim.pid), "ssh: one", "15s");
     let mut run = near.start_run(&yaml, &["--allow-target", "one", "--allow-pid", &victim.pid]);
     run.wait_for_notice("`f` started");
@@ -205,7 +217,7 @@ fn a_partition_through_sudo_spares_the_link_on_any_port() {
     let reaches = || near.shell("ping -c1 -W1 10.0.0.3").code == Some(0);
     near.squall(&["create", "net", "partition", "--peers", "10.0.0.1", "--in-ssh", "two"])
         .exits(1)
-        .says("in host `two`");
+        .says("--in-sudo");
     let id = hosts.create("net partition --peers 10.0.0.1 --in-ssh two --in-sudo");
     assert_eq!(std::fs::read_to_string(format!("/proc/{}/comm", hosts.agent())).unwrap(), "squall\n");
     assert!(!reaches());

@@ -61,6 +61,7 @@ impl NodeTransport {
 impl Transport for NodeTransport {
     type Target = NodeSummary;
     type Endpoint = NodePod;
+    const HAS_FIXED_TARGETS: bool = true;
 
     /// A node that joins later gets no fault, since nobody has checked its grant.
     async fn discover(&self) -> Result<Vec<NodeSummary>, Error> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
-use squall_agent::{Confirmation, Task, read_confirmation};
+use squall_agent::{Confirmation, Task, is_confirmed, read_confirmation};
 use squall_core::Error;
 use squall_core::fault::{Injection, Undo, UndoAction};
 use squall_core::words::quote;
@@ -77,11 +77,14 @@ impl UndoAction for EndOnNode {
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         let cluster = Cluster::reconnect(&self.cluster).await?;
         let began = Instant::now();
-        loop {
+        while !is_confirmed(&self.id) {
             let answer = self.ask(&cluster).await;
             let tidied = delete(&cluster, &self.stand_in().path()).await.map_err(Error::from);
             match answer.and_then(|confirmation| tidied.map(|()| confirmation)) {
-                Ok(confirmation) => break confirmation?,
+                Ok(confirmation) => {
+                    confirmation?;
+                    break;
+                }
                 Err(error) if began.elapsed() > KEEP_TRYING => {
                     return Err(
                         error.context("it ends by itself when its link drops, but that cannot be confirmed")

@@ -73,8 +73,8 @@ fn a_timeout_is_bracketed_by_trials_that_are_ordinary_runs() {
     let breaks = result["breaksAt"].as_str().unwrap();
     assert!(found.stdout.ends_with(&format!("holds at {holds}, breaks at {breaks}: checkout.error_rate\n")));
     let harshest = trials(&result).iter().find(|trial| trial["value"] == "5s").unwrap();
-    // The last samples of a trial may reach the proxy only when the fault is over.
-    assert!(harshest["errorRate"].as_f64().unwrap() > 0.75, "{harshest}");
+    // The last of a quick trial's few samples may reach the proxy only when the fault is over.
+    assert!(harshest["errorRate"].as_f64().unwrap() >= 0.5, "{harshest}");
     assert_eq!(sandbox.statuses(&["--type", "run"]).len(), trials(&result).len());
     assert_eq!(sandbox.statuses(&["--status", "active,starting,stuck"]), [] as [Value; 0]);
     let html = sandbox.read("reports/find.html");

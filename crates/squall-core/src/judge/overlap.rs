@@ -1,0 +1,60 @@
+//! Finds faults that were meant to act together and did not, because one of them was slow to take effect.
+
+use std::time::Duration;
+
+use super::record::Record;
+use super::span::{intersection, length};
+use super::window::planned;
+use crate::fault::{Impact, Reversal};
+use crate::words::quote;
+
+/// How far apart two faults may start on a busy machine, although neither is slow.
+const USUAL_SKEW: Duration = Duration::from_millis(250);
+
+/// Explains why the run cannot hold, if it has missed such an overlap.
+pub(super) fn doubt(record: &Record) -> Option<String> {
+    missed_removal(record).or_else(|| missed_overlap(record))
+}
+
+/// Explains why the run cannot hold if a fault that was meant to act during a gradual kill ended before that was complete.
+fn missed_removal(record: &Record) -> Option<String> {
+    let all = || record.outline().faults.iter().zip(&record.faults);
+    let mut removals = all().filter(|(plan, _)| plan.impact == Impact::Kills);
+    removals.find_map(|(removal, seen)| {
+        let stopped = seen.underway.and(seen.confirmed)?;
+        let (other, _) = all().find(|(plan, seen)| {
+            !intersection(&planned(plan), &planned(removal)).is_empty()
+                && plan.reversal != Reversal::Irreversible
+                && seen.ended.is_some_and(|ended| ended < stopped)
+        })?;
+        Some(format!(
+            "The run cannot hold, because fault {} ended before {} had done its work; \
+             make it last longer, or shorten the grace period of the pods",
+            quote(&other.name),
+            quote(&removal.name)
+        ))
+    })
+}
+
+/// Explains why the run cannot hold if two faults shared less than half of the time that they were planned to share.
+fn missed_overlap(record: &Record) -> Option<String> {
+    let faults = &record.outline().faults;
+    let mut pairs = (0..faults.len()).flat_map(|later| (0..later).map(move |earlier| [earlier, later]));
+    pairs.find_map(|pair| {
+        let [one, other] = pair.map(|fault| &faults[fault]);
+        let meant = intersection(&planned(one), &planned(other));
+        let (first, second) = (record.time_under(pair[0])?, record.time_under(pair[1])?);
+        let shared = length(&intersection(&first, &second));
+        // The end of a command or of a quick trial cuts faults short, and they can then share no more than they had.
+        let possible = length(&meant).min(length(&first)).min(length(&second));
+        let least = (possible / 2).saturating_sub(USUAL_SKEW);
+        (!possible.is_zero() && shared <= least).then(|| {
+            format!(
+                "The run cannot hold, because faults {} and {} were on together for too little of the planned time; \
+                 one was slow to start, so make them last longer",
+                quote(&one.name),
+                quote(&other.name)
+            )
+        })
+    })
+}
