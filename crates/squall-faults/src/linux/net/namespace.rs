@@ -196,7 +196,11 @@ impl NetNamespace {
             }
             _ => format!("it takes a kernel with {feature}"),
         };
-        failed!("cannot change the network of {}: {}", self.describe(), error_text(error)).with_help(help)
+        let cause =
+            (error.kind() == io::ErrorKind::PermissionDenied).then_some(squall_core::Cause::NeedsRoot);
+        let explained = failed!("cannot change the network of {}: {}", self.describe(), error_text(error))
+            .with_help(help);
+        Error { cause, ..explained }
     }
 }
 
