@@ -73,6 +73,10 @@ pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
 /// How often a stream that waits for memory is recorded as a shortage. Thousands may wait at once.
 pub(crate) const MEMORY_PAUSE: Duration = Duration::from_millis(250);
+/// How long a full share of responses may free nothing before streams that their clients do not read are reset.
+pub(crate) const STALLED_STREAMS: Duration = Duration::from_secs(1);
+/// How long it may free nothing before those clients are closed, since resets have not been enough.
+pub(crate) const STALLED_CLIENTS: Duration = Duration::from_secs(5);
 /// How long a new client waits for idle upstream connections to close, before idle clients are closed for it.
 /// It does not wait for requests to end, since a stream may never do so.
 pub(crate) const ADMISSION: Duration = Duration::from_millis(100);

@@ -6,8 +6,9 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::{ALWAYS_FREE, LIMIT};
@@ -38,6 +39,7 @@ pub(crate) struct StreamAccounts {
 pub(crate) struct Account {
     share: &'static Share,
     held: AtomicUsize,
+    stalls: watch::Sender<Duration>,
 }
 
 /// Bytes that count against an account until this is dropped.
@@ -59,7 +61,8 @@ impl Share {
 
 impl Default for StreamAccounts {
     fn default() -> Self {
-        let account = |share| Arc::new(Account { share, held: AtomicUsize::new(0) });
+        let account =
+            |share| Arc::new(Account { share, held: AtomicUsize::new(0), stalls: Default::default() });
         Self { uploads: account(&UPLOADS), responses: account(&RESPONSES) }
     }
 }
@@ -89,14 +92,26 @@ impl Account {
         recorded(self.is_within(3), quota)
     }
 
+    /// Reports each wait for room that has gone on too long with nothing freed, and for how long.
+    pub(crate) fn stalls(&self) -> watch::Receiver<Duration> {
+        self.stalls.subscribe()
+    }
+
     /// Returns once there is room. A wait is recorded as a shortage.
     pub(crate) async fn room(&self, quota: &Quota) {
         // What is only passing through this thread's other tasks is no reason to wait.
         tokio::task::yield_now().await;
+        let (mut least_held, mut since) = (usize::MAX, Instant::now());
         loop {
             let freed = pin!(self.share.freed.notified());
             if recorded(self.has_room(), quota) {
                 return;
+            }
+            let held = self.held.load(SeqCst);
+            if held < least_held {
+                (least_held, since) = (held, Instant::now());
+            } else if since.elapsed() >= limits::STALLED_STREAMS {
+                self.stalls.send_replace(since.elapsed());
             }
             let _ = timeout(limits::MEMORY_PAUSE, freed).await;
         }
@@ -112,7 +127,7 @@ fn recorded(has_room: bool, quota: &Quota) -> bool {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let Account { share, held } = &*self.account;
+        let Account { share, held, .. } = &*self.account;
         let was_full = !self.account.has_room();
         held.fetch_sub(self.bytes, SeqCst);
         share.held.fetch_sub(self.bytes, SeqCst);

@@ -1,6 +1,7 @@
 //! HTTP/2 and gRPC, with both peers played frame by frame.
 
 use std::future::poll_fn;
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
@@ -20,8 +21,12 @@ type Call = (Request<RecvStream>, SendResponse<Bytes>);
 
 /// Runs the test on this thread, where it may block, and the peers' connections on another.
 pub(crate) fn run(test: impl Future<Output = ()>) {
+    run_within(HANG, test);
+}
+
+pub(crate) fn run_within(limit: Duration, test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(HANG, test).await.unwrap() });
+    runtime.block_on(async { tokio::time::timeout(limit, test).await.unwrap() });
 }
 
 pub(crate) struct Client(SendRequest<Bytes>);
@@ -31,6 +36,18 @@ impl Client {
         let stream = TcpStream::connect(rig.proxy.local_addr().unwrap()).await.unwrap();
         stream.set_nodelay(true).unwrap();
         Self::over(stream).await
+    }
+
+    /// A client whose unread streams each take `window` bytes, and never hold up its other streams.
+    #[cfg(target_os = "linux")]
+    pub(crate) async fn with_stream_window(rig: &Rig, window: u32) -> Self {
+        let stream = TcpStream::connect(rig.proxy.local_addr().unwrap()).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let mut builder = h2::client::Builder::new();
+        builder.initial_window_size(window).initial_connection_window_size(1 << 30);
+        let (sender, connection) = builder.handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        Self(sender)
     }
 
     pub(crate) async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {

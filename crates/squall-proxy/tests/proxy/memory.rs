@@ -6,37 +6,75 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use h2::Reason;
+use h2::client::ResponseFuture;
 use http::{Request, Response};
 use squall_proxy::{Action, Armed, CallAction, ConnectionAction, Direction, Rule};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 
-use crate::http2::{Client, answer, read_all, run, upstream};
-use crate::support::{FOREVER, GET, Peer, Rig, always, delay, is_under_ulimit, post, wait_for};
+use crate::http2::{Client, answer, read_all, run_within, upstream};
+use crate::support::{FOREVER, GET, HANG, Peer, Rig, always, delay, is_under_ulimit, post, wait_for};
 
 /// 120 MB, of which the test's own threads take about 20.
 const CAP: &str = "-d 120000";
 static BODY: [u8; 300_000] = [7; 300_000];
+
+/// These tests move a lot of data and outwait stalls, so a busy machine needs longer than usual for them.
+fn run(test: impl Future<Output = ()>) {
+    run_within(6 * HANG, test);
+}
 
 fn expect_shortage(rig: &Rig, words: &str) {
     let shortage = wait_for("a shortage", || rig.proxy.shortage()).to_string();
     assert!(shortage.contains(words), "{shortage}");
 }
 
-/// Sends on each socket in turn until none takes more, and gives how much each took.
-fn flood<'a>(senders: impl Iterator<Item = &'a Peer> + Clone) -> Vec<u64> {
+/// A shortage may pass at once, but the count goes on rising while the share of responses is full.
+fn expect_lasting_shortage(rig: &Rig) {
+    expect_shortage(rig, "memory for HTTP/2 streams");
+    wait_for("the count of shortages to rise", || rig.proxy.shortage().filter(|shortage| shortage.count > 2));
+}
+
+/// Answers every call on the next upstream connection with `body`.
+fn serve(rig: &Rig, body: &'static [u8]) {
+    let mut calls = upstream(rig);
+    tokio::spawn(async move {
+        while let Some(call) = calls.recv().await {
+            answer(call, body);
+        }
+    });
+}
+
+async fn get_many(client: &Client, count: usize) -> Vec<ResponseFuture> {
+    let mut responses = Vec::new();
+    for _ in 0..count {
+        responses.push(client.get("/").await);
+    }
+    responses
+}
+
+async fn length_of(response: ResponseFuture) -> Result<usize, h2::Error> {
+    let (mut body, mut length) = (response.await?.into_body(), 0);
+    while let Some(chunk) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(chunk.len())?;
+        length += chunk.len();
+    }
+    Ok(length)
+}
+
+/// Sends on each socket in turn until the proxy has a shortage and none takes more, and gives how much each took.
+fn flood<'a>(rig: &Rig, senders: impl Iterator<Item = &'a Peer> + Clone) -> Vec<u64> {
     let mut sent: Vec<_> =
         senders.clone().map(|peer| peer.0.set_nonblocking(true).map(|()| 0).unwrap()).collect();
     let mut idle_rounds = 0;
-    while idle_rounds < 20 {
+    wait_for("the senders to wait", || {
         idle_rounds += 1;
         for (peer, sent) in senders.clone().zip(&mut sent) {
             if let Ok(written) = (&peer.0).write(&BODY) {
                 (*sent, idle_rounds) = (*sent + written as u64, 0);
             }
         }
-        std::thread::sleep(Duration::from_millis(idle_rounds));
-    }
+        rig.proxy.shortage().filter(|_| idle_rounds >= 100)
+    });
     sent
 }
 
@@ -64,7 +102,7 @@ fn a_delay_on_many_connections_makes_their_senders_wait_and_loses_nothing() {
     let rig = Rig::tcp();
     let rule = delay_bytes(&rig, FOREVER);
     let pairs: Vec<_> = (0..100).map(|_| (narrow(rig.proxy.local_addr().unwrap()), rig.accept())).collect();
-    let sent = flood(pairs.iter().map(|(client, _)| client));
+    let sent = flood(&rig, pairs.iter().map(|(client, _)| client));
     expect_shortage(&rig, "memory for delayed bytes");
     drop(rule);
     for ((client, server), sent) in pairs.iter().zip(sent) {
@@ -85,7 +123,7 @@ fn many_delayed_responses_are_not_all_read_ahead() {
         socket2::SockRef::from(&server.0).set_send_buffer_size(64 << 10).unwrap();
         server.send("HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n");
     }
-    let sent = flood(pairs.iter().map(|(_, server)| server));
+    let sent = flood(&rig, pairs.iter().map(|(_, server)| server));
     expect_shortage(&rig, "memory for delayed bytes");
     drop(rule);
     for ((client, _), sent) in pairs.iter().zip(sent) {
@@ -175,34 +213,15 @@ fn streams_whose_client_does_not_read_wait_their_turn() {
         return;
     }
     let (rig, other) = (Rig::http(), Rig::http());
-    let serve = || {
-        let mut calls = upstream(&rig);
-        tokio::spawn(async move {
-            while let Some(call) = calls.recv().await {
-                answer(call, &BODY[..]);
-            }
-        });
-    };
     run(async {
         let socket = rig.connect();
         socket.0.set_nonblocking(true).unwrap();
         let stalled = Client::over(TcpStream::from_std(socket.0.try_clone().unwrap()).unwrap()).await;
-        serve();
-        let mut unread = Vec::new();
-        for _ in 0..600 {
-            unread.push(stalled.get("/").await);
-        }
-        expect_shortage(&rig, "memory for HTTP/2 streams");
-
-        // The first shortage may pass, but the share ends up full.
-        let client = Client::new(&rig).await;
-        serve();
-        let waiting = loop {
-            let mut response = client.get("/").await;
-            if timeout(Duration::from_millis(150), &mut response).await.is_err() {
-                break response;
-            }
-        };
+        serve(&rig, &BODY);
+        let _unread = get_many(&stalled, 600).await;
+        expect_lasting_shortage(&rig);
+        let waiting = Client::new(&rig).await.get("/").await;
+        serve(&rig, &BODY);
 
         let (response, mut calls) = (Client::new(&other).await.get("/").await, upstream(&other));
         answer(calls.recv().await.unwrap(), &BODY[..]);
@@ -211,6 +230,51 @@ fn streams_whose_client_does_not_read_wait_their_turn() {
 
         socket.close();
         assert!(read_all(waiting.await.unwrap().body_mut()).await == BODY);
+    });
+}
+
+#[test]
+fn a_client_that_reads_its_responses_in_order_gets_to_the_end() {
+    if !is_under_ulimit(CAP, "memory::a_client_that_reads_its_responses_in_order_gets_to_the_end") {
+        return;
+    }
+    let rig = Rig::http();
+    run(async {
+        let client = Client::with_stream_window(&rig, 16 << 10).await;
+        serve(&rig, &BODY);
+        let responses = get_many(&client, 600).await;
+        expect_lasting_shortage(&rig);
+        for (index, response) in responses.into_iter().enumerate() {
+            match length_of(response).await {
+                Ok(length) => assert_eq!(length, BODY.len()),
+                Err(error) => {
+                    assert!(index > 0 && error.is_reset(), "response {index}: {error}");
+                    assert_eq!(error.reason(), Some(Reason::ENHANCE_YOUR_CALM));
+                }
+            }
+        }
+        assert_eq!(length_of(client.get("/").await).await.unwrap(), BODY.len());
+    });
+}
+
+#[test]
+fn clients_that_leave_whole_responses_unread_do_not_hang_the_others() {
+    if !is_under_ulimit(CAP, "memory::clients_that_leave_whole_responses_unread_do_not_hang_the_others") {
+        return;
+    }
+    let rig = Rig::http();
+    run(async {
+        // Each response is a single frame, so no stream is left that a reset would free.
+        let (body, mut unread) = (&BODY[..16_000], Vec::new());
+        for _ in 0..2 {
+            let stalled = Client::with_stream_window(&rig, 1).await;
+            serve(&rig, body);
+            unread.push((get_many(&stalled, 1000).await, stalled));
+        }
+        expect_lasting_shortage(&rig);
+        let client = Client::new(&rig).await;
+        serve(&rig, body);
+        assert_eq!(length_of(client.get("/").await).await.unwrap(), body.len());
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -23,6 +23,8 @@ struct ChargedBody {
     /// What may be piling up unread. There is none while the body's reader waits for more.
     unread: Option<Charge>,
     client: Rc<Activity>,
+    /// The marker of the session's backlog, if the frames go straight to the client.
+    backlog: Weak<()>,
 }
 
 /// The bytes of one frame, which may wait for a slow client long after their body has ended.
@@ -30,13 +32,23 @@ struct ChargedBytes {
     bytes: Bytes,
     _charge: Charge,
     _unsent: Arc<()>,
+    _backlog: Option<Arc<()>>,
 }
 
 /// Wraps a body whose reader may be slower than its source.
 pub(super) fn charged(body: AnyBody, session: &Session) -> AnyBody {
+    wrap(body, session, Weak::new())
+}
+
+/// Wraps a body whose reader is the client. It is given up if the client leaves it unread while memory is short.
+pub(super) fn charged_to_client(body: AnyBody, session: &Session) -> AnyBody {
+    session.backlog.add(wrap(body, session, Arc::downgrade(&session.backlog.frames)))
+}
+
+fn wrap(body: AnyBody, session: &Session, backlog: Weak<()>) -> AnyBody {
     let account = session.route.shared.quota.streams.responses.clone();
     let unread = Some(account.charge(window_of(&body)));
-    Box::pin(ChargedBody { body, account, unread, client: session.pool.client.clone() })
+    Box::pin(ChargedBody { body, account, unread, client: session.pool.client.clone(), backlog })
 }
 
 /// How much of a body can arrive while nobody reads it.
@@ -65,6 +77,7 @@ impl Body for ChargedBody {
                 bytes,
                 _charge: charge,
                 _unsent: self.client.unsent_frames.clone(),
+                _backlog: self.backlog.upgrade(),
             })
         };
         next.map_ok(|frame| frame.map_data(charge))

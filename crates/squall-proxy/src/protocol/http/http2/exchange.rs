@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::rt::Executor;
 
-use super::charged::charged;
+use super::charged::{charged, charged_to_client};
 use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
 use super::upload::Upload;
 use super::{Session, detached, escape};
@@ -144,7 +144,7 @@ async fn exchange(
         Outgoing::Untouched(body) | Outgoing::Changed(body) => body,
         Outgoing::Lost => return Err(BROKEN),
     };
-    Ok(Response::from_parts(response, charged(body, session)))
+    Ok(Response::from_parts(response, charged_to_client(body, session)))
 }
 
 fn note_answer<B>(

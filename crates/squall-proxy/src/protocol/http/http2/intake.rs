@@ -1,6 +1,7 @@
 //! Stops reading from an upstream while the responses that wait for clients have used up their memory.
 //!
 //! HTTP/2 cannot take back a stream's window, so the whole connection waits, and TCP passes that on to the upstream.
+//! What a client needs next may be held up too, so [`super::backlog`] ends a wait that frees nothing.
 
 use std::pin::Pin;
 use std::sync::Arc;

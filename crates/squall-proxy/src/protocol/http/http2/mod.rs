@@ -3,6 +3,7 @@
 //! Its streams and its upstream connections are tasks on the same thread, and all end with it. Only a
 //! delayed request that the upstream is still working on keeps its upstream connection for longer.
 
+mod backlog;
 mod charged;
 mod detached;
 mod escape;
@@ -31,6 +32,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::backlog::Backlog;
 use self::pipe::Pipe;
 use self::upstream::UpstreamPool;
 use crate::descriptors::ReclaimListener;
@@ -47,6 +49,7 @@ struct Session {
     tasks: Tasks,
     /// One task for each stream of the client.
     streams: Tasks,
+    backlog: Backlog,
     /// Delayed requests that the upstream has yet to finish.
     detached: TaskTracker,
     /// A marker that is cloned for each request that is with the rules, during which silence is our doing.
@@ -90,10 +93,24 @@ pub(super) async fn serve(client: Stream, already_read: Bytes, route: Rc<Route>)
     let has_escapes = Rc::<Cell<bool>>::default();
     let pool = UpstreamPool::new(route.clone(), tasks.clone(), has_escapes.clone());
     let streams = tasks.child();
-    let (detached, held, was_used, hung_up) = Default::default();
-    let session =
-        Rc::new(Session { route, pool, tasks, streams, detached, held, was_used, hung_up, has_escapes });
-    serve_streams(client, already_read, &session).await;
+    let (backlog, detached, held, was_used, hung_up) = Default::default();
+    let session = Rc::new(Session {
+        route,
+        pool,
+        tasks,
+        streams,
+        backlog,
+        detached,
+        held,
+        was_used,
+        hung_up,
+        has_escapes,
+    });
+    tokio::select! {
+        biased;
+        () = serve_streams(client, already_read, &session) => {}
+        () = session.backlog.relieve(&session.route.shared.quota.streams.responses) => {}
+    }
     session.streams.end.cancel();
     session.detached.close();
     let _ = timeout(limits::DETACHED_CALL, session.detached.wait()).await;
