@@ -1,11 +1,14 @@
-//! Lists and resets the TCP connections of the calling thread's network namespace, whichever process has them.
+//! Lists and resets the TCP connections of the calling thread's network namespace, whichever process has them, and
+//! finds the socket that sent a packet.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use rustix::net::netlink::SOCK_DIAG;
 
-use super::netlink::{ACK, Attributes, DUMP, Socket, message};
+use super::headers::Headers;
+use super::netlink::{ACK, Attributes, DUMP, Socket, attribute, message};
+use super::uapi::INET_DIAG_CGROUP_ID;
 
 /// The requests of `linux/sock_diag.h`.
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -17,6 +20,9 @@ const SYN_RECV: u8 = 3;
 const LISTEN: u8 = 10;
 /// The length of `struct inet_diag_sockid`: two ports, two addresses, an interface and a cookie.
 const ID_LENGTH: usize = 48;
+/// The length of `struct inet_diag_msg`, which attributes follow.
+const ANSWER_LENGTH: usize = 72;
+const NO_COOKIE: [u8; 8] = [0xff; 8];
 
 /// One end of a connection that is open, or that is being opened.
 pub struct OpenConnection {
@@ -31,6 +37,30 @@ pub struct OpenConnection {
 fn request(kind: u16, flags: u16, family: u8, states: u32, id: &[u8; ID_LENGTH]) -> Vec<u8> {
     let fixed = [&[family, libc::IPPROTO_TCP as u8, 0, 0], &states.to_ne_bytes(), &id[..]].concat();
     message(kind, flags, &fixed, &Attributes::default())
+}
+
+/// The id of the cgroup of the socket that sent an outgoing packet. `None` if the kernel does not know it.
+pub(super) fn cgroup_of_sender(Headers { source, destination, protocol, .. }: Headers) -> Option<u64> {
+    let ends = match protocol {
+        libc::IPPROTO_TCP => [source, destination],
+        // For UDP, the kernel takes the ends of a packet that the socket would receive.
+        libc::IPPROTO_UDP => [destination, source],
+        _ => return None,
+    };
+    let family = if source.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let mut fixed = [[family as u8, protocol as u8, 0, 0], u32::MAX.to_ne_bytes()].concat();
+    fixed.extend(ends.iter().flat_map(|end| end.port().to_be_bytes()));
+    for end in ends {
+        fixed.extend(match end.ip() {
+            IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        });
+    }
+    fixed.extend([&[0; 4][..], &NO_COOKIE].concat());
+    let request = message(SOCK_DIAG_BY_FAMILY, 0, &fixed, &Attributes::default());
+    let answers = Socket::open(Some(SOCK_DIAG)).ok()?.ask(&request).ok()?;
+    let id = attribute(answers.first()?.get(ANSWER_LENGTH..)?, INET_DIAG_CGROUP_ID)?;
+    id.first_chunk().copied().map(u64::from_ne_bytes)
 }
 
 impl OpenConnection {

@@ -28,6 +28,7 @@ pub(super) const NFTA_SET_ELEM_LIST_SET: u16 = 2;
 pub(super) const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
 pub(super) const NFTA_LOOKUP_SET: u16 = 1;
 pub(super) const NFTA_LOOKUP_SREG: u16 = 2;
+pub(super) const NFTA_LOOKUP_DREG: u16 = 3;
 pub(super) const NFTA_LOOKUP_FLAGS: u16 = 5;
 
 // Attributes that frame an expression or a value.
@@ -126,8 +127,8 @@ pub(super) const NFTA_SET_TIMEOUT: u16 = 11;
 pub(super) const NFT_SET_TIMEOUT: u32 = 0x10;
 pub(super) const NFT_DYNSET_OP_UPDATE: u32 = 1;
 
-// Policies that may go by a packet's socket. These are also from `xfrm.h`, `rtnetlink.h`, `fib_rules.h`, `ip_tables.h`
-// and `bpf.h`.
+// Policies that may go by a packet's socket. These are also from `xfrm.h`, `rtnetlink.h`, `fib_rules.h`, `ip_tables.h`,
+// `inet_diag.h` and `bpf.h`.
 pub(super) const NFT_META_SKGID: u32 = 11;
 pub(super) const NFT_META_CGROUP: u32 = 23;
 pub(super) const NFNLGRP_NFTABLES: u32 = 7;
@@ -144,3 +145,5 @@ pub(super) const IPT_SO_GET_ENTRIES: i32 = 65;
 pub(super) const BPF_PROG_QUERY: i32 = 16;
 pub(super) const BPF_CGROUP_INET_EGRESS: u32 = 1;
 pub(super) const BPF_F_QUERY_EFFECTIVE: u32 = 1;
+pub(super) const INET_DIAG_CGROUP_ID: u16 = 21;
+pub(super) const XT_INV_PROTO: u8 = 0x40;

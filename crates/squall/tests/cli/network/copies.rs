@@ -6,6 +6,8 @@ use crate::support::{BINARY, Netns, Sandbox, wait_until};
 /// Sends datagrams from one socket of the user `nobody`.
 const BURST: &str =
     "setpriv --reuid 65534 bash -c 'exec 3>/dev/udp/10.0.0.2/9; for n in {1..50}; do echo $n >&3; done'";
+/// Has bash send a datagram from a socket that stays open until bash ends.
+const FROM_AN_OPEN_SOCKET: &str = "exec 3>/dev/udp/10.0.0.2/9; echo >&3";
 /// Makes the kernel drop the packets that wait in its queue.
 const REMOVE_A_HOOK: &str = "nft 'add table inet brief; add chain inet brief in { type filter hook input priority 0; }'; \
      nft delete table inet brief";
@@ -88,7 +90,8 @@ fn no_copy_gets_past_the_filter_of_a_cgroup() {
     let (here, there) = (near.sandbox(), far.sandbox());
     let id = create(&here, DELAY);
     here.write("filtered.py", include_str!("filtered_cgroup.py"));
-    here.write("send.sh", format!("{BURST} || true; {REMOVE_A_HOOK}; {BINARY} destroy {id}"));
+    here.write("send.sh", format!("{BURST} || true; bash -c '{FROM_AN_OPEN_SOCKET}; sh end.sh; true'"));
+    here.write("end.sh", format!("{REMOVE_A_HOOK}; {BINARY} destroy {id}"));
     here.sh("/usr/bin/python3 filtered.py 'sh send.sh'");
     assert!(pings(&here, "10.0.0.2"));
     assert_eq!(counter(&there, "UdpNoPorts"), 0);
@@ -124,4 +127,78 @@ fn one_small_reply_on_each_of_two_connections_is_not_throttled() {
     ));
     assert_eq!(there.sh(&format!("{ask} & {ask}; wait")).lines().collect::<Vec<_>>(), ["hi"; 2]);
     assert_eq!(side_effect(&here, &id), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_filter_of_another_cgroup_neither_throttles_a_sender_nor_loses_its_packets() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    let _server = serve_file(&here, 200_000);
+    here.write("filtered.py", include_str!("filtered_cgroup.py"));
+    let bystander = "touch filtered; exec timeout 60 sh -c 'until [ -e over ]; do sleep 0.05; done'";
+    let _bystander = here.start_command(here.command("/usr/bin/python3").args(["filtered.py", bystander]));
+    wait_until("the bystander is filtered", || here.shell("test -e filtered").code == Some(0));
+    let id = create(&here, "delay --delay 50ms --source-ports 80");
+    there.sh("curl -sf --noproxy '*' --max-time 20 -o got 10.0.0.1/file");
+    let harm = side_effect(&here, &id);
+    let id = create(&here, DELAY);
+    here.write("end.sh", format!("{REMOVE_A_HOOK}; {BINARY} destroy {id}"));
+    here.sh(&format!("bash -c '{FROM_AN_OPEN_SOCKET}; sh end.sh; true'"));
+    here.write("over", "");
+    wait_until("its cgroup is gone", || here.shell("test -e removed").code == Some(0));
+    assert!(pings(&here, "10.0.0.2"));
+    assert_eq!((harm.as_str(), counter(&there, "UdpNoPorts")), ("", 1));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_closed_socket_loses_its_datagrams_only_to_a_rule_that_can_match_them() {
+    let behind_a_jump = |tool: &str, from: &str| {
+        format!("{tool} -N mesh; {tool} -A mesh -m owner --uid-owner 65534 -j DROP; {tool} -A {from} -j mesh")
+    };
+    let behind_a_map = "nft 'add table inet theirs; add chain inet theirs mesh; \
+         add rule inet theirs mesh meta skuid 65534 drop'";
+    for (policy, arrivals) in [
+        (on_the_way_out("meta skuid 65534 tcp dport 9 drop"), 50),
+        (on_the_way_out("meta priority 1:10 drop"), 50),
+        (format!("{behind_a_map}; {}", on_the_way_out("udp dport vmap { 9 : jump mesh }")), 0),
+        (behind_a_jump("iptables-nft", "OUTPUT -p tcp"), 50),
+        (behind_a_jump("iptables-nft", "OUTPUT ! -p tcp"), 0),
+        (behind_a_jump("iptables-legacy", "OUTPUT -p tcp"), 50),
+        (behind_a_jump("iptables-legacy", "OUTPUT ! -p tcp"), 0),
+        (behind_a_jump("ip6tables-legacy", "OUTPUT -p tcp"), 50),
+    ] {
+        let (near, far) = Netns::pair();
+        let (here, there) = (near.sandbox(), far.sandbox());
+        here.sh(&policy);
+        let id = create(&here, DELAY);
+        here.sh(&format!("{BURST} || true"));
+        let harm = side_effect(&here, &id);
+        assert!(pings(&here, "10.0.0.2"));
+        assert_eq!(counter(&there, "UdpNoPorts"), arrivals, "{policy}: {harm}");
+        assert!(arrivals == 0 || harm.is_empty(), "{policy}: {harm}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_datagram_reaches_the_firewall_with_its_whole_priority() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    here.sh(&on_the_way_out("meta skuid 65534 drop"));
+    here.sh(&on_the_way_out("meta priority 1:10 drop"));
+    let id = create(&here, DELAY);
+    // The socket stays open until the delay is over.
+    let script = "import contextlib, socket, subprocess, sys
+sender = socket.socket(type=socket.SOCK_DGRAM)
+for priority in [0x10, 0x10010, 0x10011]:
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, priority)
+    with contextlib.suppress(PermissionError):
+        sender.sendto(b'x', ('10.0.0.2', 9))
+subprocess.run(sys.argv[1:], check=True)";
+    here.write("send.py", script);
+    here.sh(&format!("/usr/bin/python3 send.py {BINARY} destroy {id}"));
+    assert!(pings(&here, "10.0.0.2"));
+    assert_eq!(counter(&there, "UdpNoPorts"), 2);
 }

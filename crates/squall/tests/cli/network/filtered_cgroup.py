@@ -1,4 +1,7 @@
-"""Runs a shell command in a new cgroup whose BPF program drops all that it sends."""
+"""Runs a shell command in a new cgroup whose BPF program drops all that it sends.
+
+The file `removed` appears once the cgroup is gone.
+"""
 
 import ctypes
 import os
@@ -28,3 +31,4 @@ try:
     subprocess.run(["sh", "-ec", f"echo $$ >{cgroup}/cgroup.procs; {sys.argv[1]}"], check=True)
 finally:
     os.rmdir(cgroup)
+    open("removed", "w").close()

@@ -173,9 +173,13 @@ impl Line {
         self.waiting.insert((since + wait, waiting.packet.id), waiting);
     }
 
-    /// What rules out sending any copy now, if anything does.
-    fn obstacle(&mut self) -> Option<Obstacle> {
-        if self.sender.is_some() { self.policies.obstacle() } else { Some("Squall lacks CAP_NET_RAW") }
+    /// What rules out sending the copy of a packet now, if anything does.
+    fn obstacle(&mut self, flow: Flow, headers: Headers) -> Option<Obstacle> {
+        if self.sender.is_some() {
+            self.policies.obstacle(flow, headers)
+        } else {
+            Some("Squall lacks CAP_NET_RAW")
+        }
     }
 
     /// Takes outgoing TCP data out of the kernel, where it would hold its sender back.
@@ -195,7 +199,7 @@ impl Line {
         let obstacle = match headers.protocol {
             libc::IPPROTO_UDP => Some("datagrams count against their socket as they wait"),
             _ if self.refused.contains(&socket) => Some("refuses the packets that Squall sends on"),
-            _ => self.obstacle(),
+            _ => self.obstacle(Flow::Out, headers),
         };
         if obstacle.is_none() && !waiting.packet.bytes.is_empty() {
             self.queue.decide(waiting.packet.id, libc::NF_DROP, Attributes::default());
@@ -223,11 +227,14 @@ impl Line {
             }
         }
         let Packet { id, flow, has_owner, priority, .. } = waiting.packet;
+        let protocol = waiting.headers.map(|headers| headers.protocol);
         // TCP goes on sending for a closed socket in any case.
-        let is_tcp = waiting.headers.is_some_and(|headers| headers.protocol == libc::IPPROTO_TCP);
+        let may_lose_owner = flow == Flow::Out && has_owner && protocol != Some(libc::IPPROTO_TCP);
+        // The mark would erase the higher bytes of a priority, which a firewall may go by.
+        let has_room = priority & ABOVE_LOW_BYTE == 0;
         let mut changes = Attributes::default();
-        if flow == Flow::Out && has_owner && !is_tcp && self.policies.may_go_by_owner() {
-            changes = changes.number(libc::NFQA_PRIORITY as u16, OWNED | priority & !ABOVE_LOW_BYTE);
+        if may_lose_owner && has_room && self.policies.may_go_by_owner(protocol) {
+            changes = changes.number(libc::NFQA_PRIORITY as u16, OWNED | priority);
         }
         self.queue.decide(id, libc::NF_ACCEPT, changes);
         self.released.push_back(waiting);
@@ -241,7 +248,7 @@ impl Line {
         self.forget_released(place);
         if let Some(gone) = self.released.pop_front() {
             self.copied -= gone.packet.bytes.len();
-            match self.obstacle() {
+            match gone.headers.and_then(|headers| self.obstacle(gone.packet.flow, headers)) {
                 None => self.send_copy(&gone, shared),
                 obstacle => {
                     shared.note(obstacle);

@@ -9,6 +9,8 @@
 //!
 //! Several delays may share a namespace. Each has a rank, and sees what the lower ranks release or send.
 
+mod cgroups;
+mod legacy;
 mod line;
 mod policies;
 mod sender;

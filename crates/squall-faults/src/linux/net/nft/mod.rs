@@ -17,7 +17,7 @@ use super::namespace::NetNamespace;
 use super::netlink::{ACK, Attributes, CREATE, DUMP, Socket, attribute, attributes, message};
 use super::uapi::*;
 
-pub(crate) use self::foreign::{SOCKET_MATCHES, has_rule_on_sockets};
+pub(crate) use self::foreign::{NOT_UDP, SOCKET_MATCHES, SocketRules, rules_on_sockets};
 pub(crate) use self::rule::{Cmp, End, Meta, Rule};
 
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
