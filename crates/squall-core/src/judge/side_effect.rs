@@ -1,8 +1,8 @@
 //! Decides whether a fault's side effect, such as throttling, could explain a violation.
 
-use super::hypothesis;
 use super::record::Record;
 use super::span::{Span, push_joined};
+use super::{hypothesis, stall};
 use crate::condition::Metric;
 use crate::outline::Hypothesis;
 use crate::result::{Finding, HypothesisResult, RunResult, ServiceState};
@@ -54,11 +54,15 @@ fn fails_anyway(planned: &Hypothesis, judged: &HypothesisResult, unharmed: &Reco
 }
 
 /// The run without these times, and without the samples and requests that were under way in them.
+///
+/// Stalls are left out too, since a stall and a side effect may each be enough to fail a hypothesis.
 fn without<'a>(record: &Record<'a>, spans: &[Span]) -> Record<'a> {
     let is_apart = |time: Span| spans.iter().all(|span| time.end < span.start || span.end <= time.start);
-    let mut rest = record.clone();
+    let mut rest = stall::without_stalls(record);
     // A rate is not counted over these times, just as it is not over a stall.
-    (rest.stalls, rest.discounts_stalls) = (spans.to_vec(), true);
+    let mut both = [std::mem::take(&mut rest.stalls).as_slice(), spans].concat();
+    both.sort_by_key(|span| span.end);
+    both.into_iter().for_each(|span| push_joined(&mut rest.stalls, span));
     for ticks in &mut rest.ticks {
         ticks.retain(|tick| is_apart(tick.sample.started..tick.sample.finished()));
     }

@@ -81,7 +81,7 @@ pub(super) fn excuse_failures(record: &Record, judged: &mut [HypothesisResult]) 
 }
 
 /// The run without the samples that spent most of their time in a stall, and with the stalls taken off the others.
-fn without_stalls<'a>(record: &Record<'a>) -> Record<'a> {
+pub(super) fn without_stalls<'a>(record: &Record<'a>) -> Record<'a> {
     let mut unstalled = record.clone();
     unstalled.discounts_stalls = true;
     for ticks in &mut unstalled.ticks {

@@ -646,3 +646,24 @@ fn a_side_effect_excuses_only_the_failures_that_it_could_explain() {
     }
     assert_eq!(verdict("+++++---------------", "recovery < 2s", None), Verdict::Violated);
 }
+
+#[test]
+fn a_stall_and_a_side_effect_that_each_fail_a_hypothesis_do_not_blame_the_service() {
+    // Squall stands still from 11s to 11.8s, and the fault lasts from 14s to 20s.
+    let verdict = |slow: &[u64]| {
+        let latency = |second| if slow.contains(&second) { 800 } else { 1 };
+        let samples = (10..20).map(|second| sample(0, second * 1_000, latency(second), true));
+        let mut events = Run::of(samples.collect()).events("p99 < 100ms");
+        for event in &mut events {
+            match &mut event.kind {
+                EventKind::FaultStarting { .. } | EventKind::FaultStarted { .. } => event.at = ms(14_000),
+                EventKind::FaultMeasured { effect, .. } => effect.side_effect = Some("lost 1 packet".into()),
+                _ => {}
+            }
+        }
+        events.insert(3, Event { at: ms(11_800), kind: EventKind::Stalled { since: ms(11_000) } });
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!(verdict(&[11, 16]), Verdict::Inconclusive);
+    assert_eq!(verdict(&[11, 12, 16]), Verdict::Violated);
+}
