@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use procfs::net::TcpState;
-use procfs::process::{FDTarget, Process};
+use procfs::process::{FDTarget, Process, all_processes};
 use serde_json::json;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, decode};
@@ -75,7 +75,10 @@ impl Holders {
             found.filter(|(process, _)| !held_by(process.pid, &inodes).is_empty()).unzip();
         let freed: HashSet<u64> =
             processes.iter().flat_map(|process| held_by(process.pid, &inodes)).collect();
-        if freed != inodes {
+        // With socket activation, the service shares its listener with a process that is spared.
+        let everyone = all_processes().into_iter().flatten().flatten();
+        let mut others = everyone.filter(|other| processes.iter().all(|each| each.pid != other.pid));
+        if freed != inodes || others.any(|other| !held_by(other.pid, &inodes).is_empty()) {
             return Ok(None);
         }
         needs.retain(

@@ -121,3 +121,18 @@ fn force_kills_nothing_if_the_port_could_not_be_held_afterwards() {
         .says("may not listen");
     assert!(is_running(sandbox.pid_in("server.pid")));
 }
+
+#[test]
+fn force_kills_nothing_if_a_spared_process_shares_the_listener() {
+    // The manager starts Squall, and so is spared.
+    let manager = "import socket, subprocess, sys
+listener = socket.create_server(('127.0.0.1', 0))
+service = subprocess.Popen(['sleep', '60'], pass_fds=[listener.fileno()])
+subprocess.run(sys.argv[1:] + ['--port', str(listener.getsockname()[1])], stderr=subprocess.STDOUT)
+service.terminate()
+print('the service ended with', service.wait())";
+    let sandbox = Sandbox::new();
+    sandbox.write("manager.py", manager);
+    let said = sandbox.sh(&format!("python3 manager.py {BINARY} create port occupy --force --timeout 5s"));
+    assert!(said.contains("in use") && said.contains("the service ended with -15"), "{said}");
+}
