@@ -36,19 +36,25 @@ fn missed_removal(record: &Record) -> Option<String> {
     })
 }
 
-/// Explains why the run cannot hold if two faults shared less than half of the time that they were planned to share.
+/// Explains why the run cannot hold if two faults started so far apart that they could share less than half of the time
+/// that they were planned to share.
 fn missed_overlap(record: &Record) -> Option<String> {
     let faults = &record.outline().faults;
+    // A command or a quick trial may cut both faults short, so each is taken to last until it was due to end.
+    let until_due = |fault: usize| {
+        let confirmed = record.faults[fault].confirmed?;
+        let due = faults[fault].duration.map_or(Duration::MAX, |duration| confirmed.saturating_add(duration));
+        Some((confirmed, record.time_under(fault)?.start..due))
+    };
     let mut pairs = (0..faults.len()).flat_map(|later| (0..later).map(move |earlier| [earlier, later]));
     pairs.find_map(|pair| {
         let [one, other] = pair.map(|fault| &faults[fault]);
-        let meant = intersection(&planned(one), &planned(other));
-        let (first, second) = (record.time_under(pair[0])?, record.time_under(pair[1])?);
-        let shared = length(&intersection(&first, &second));
-        // The end of a command or of a quick trial cuts faults short, and they can then share no more than they had.
-        let possible = length(&meant).min(length(&first)).min(length(&second));
-        let least = (possible / 2).saturating_sub(USUAL_SKEW);
-        (!possible.is_zero() && shared <= least).then(|| {
+        let meant = length(&intersection(&planned(one), &planned(other)));
+        let ((first_confirmed, first), (second_confirmed, second)) = (until_due(pair[0])?, until_due(pair[1])?);
+        let is_short = length(&intersection(&first, &second)) <= (meant / 2).saturating_sub(USUAL_SKEW);
+        // A fault that acts once is counted from when it was begun, but may have acted only just before it was confirmed.
+        let is_late = first_confirmed >= second.end || second_confirmed >= first.end;
+        (!meant.is_zero() && (is_short || is_late)).then(|| {
             format!(
                 "The run cannot hold, because faults {} and {} were on together for too little of the planned time; \
                  one was slow to start, so make them last longer",

@@ -546,9 +546,10 @@ fn a_late_reset_explains_no_more_failures_than_it_cut_connections() {
 
 #[test]
 fn faults_that_were_meant_to_overlap_and_hardly_did_are_no_pass() {
-    let verdict = |other_starts: u64| {
+    let verdict = |(reversal, other_starts): (Reversal, u64)| {
         let mut run = Run::of(pattern(0, 10_000, "++++++++++"));
         run.outline.faults = vec![FaultOutline { duration: Some(ms(4_000)), ..fault() }; 2];
+        run.outline.faults[1].reversal = reversal;
         let mut events = run.events("error_rate < 5%");
         let effect = Effect::measured(true, 1.0, 1.0, "", String::new());
         let more = [
@@ -561,10 +562,10 @@ fn faults_that_were_meant_to_overlap_and_hardly_did_are_no_pass() {
         events.sort_by_key(|event| event.at);
         judge(&events).unwrap().verdict
     };
-    assert_eq!(
-        [11_000, 13_000, 15_000].map(verdict),
-        [Verdict::Held, Verdict::Inconclusive, Verdict::Inconclusive]
-    );
+    let lasting = [11_000, 13_000, 15_000].map(|start| verdict((Reversal::Leased, start)));
+    assert_eq!(lasting, [Verdict::Held, Verdict::Inconclusive, Verdict::Inconclusive]);
+    let once = [13_000, 15_000].map(|start| verdict((Reversal::Irreversible, start)));
+    assert_eq!(once, [Verdict::Held, Verdict::Inconclusive]);
 }
 
 #[test]

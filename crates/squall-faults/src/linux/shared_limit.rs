@@ -89,7 +89,11 @@ fn belongs_to_login(process: &ProcessInfo) -> bool {
 fn is_bystander(process: &ProcessInfo) -> bool {
     let stat_of = |pid| Process::new(pid).and_then(|process| process.stat()).ok();
     let (pid, own) = (process.id.pid, std::process::id() as i32);
-    let is_in_pipeline = stat_of(pid).zip(stat_of(own)).is_some_and(|(its, ours)| its.pgrp == ours.pgrp);
+    // In a script, a server in the background has the same process group, but does not read from a pipe.
+    let reads_a_pipe = std::fs::read_link(format!("/proc/{pid}/fd/0"))
+        .is_ok_and(|file| file.to_string_lossy().starts_with("pipe:"));
+    let is_in_pipeline =
+        reads_a_pipe && stat_of(pid).zip(stat_of(own)).is_some_and(|(its, ours)| its.pgrp == ours.pgrp);
     let groups =
         Process::new(pid).and_then(|process| process.cgroups()).into_iter().flat_map(|groups| groups.0);
     let is_in_session = groups.into_iter().any(|group| {
