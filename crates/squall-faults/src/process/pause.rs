@@ -139,8 +139,8 @@ mod mechanism {
             if stopped(&self.processes).ok()? > 0 {
                 return None;
             }
-            // Set first, because the wait may be cancelled.
-            self.was_resumed = self.processes.iter().any(|process| process.is_alive().unwrap_or(true));
+            // Set first, because the wait may be cancelled. A killed process runs briefly in order to exit.
+            self.was_resumed = self.processes.iter().any(|process| !process.is_doomed());
             if let Some(container) = &self.container {
                 let _ = wait_until(DYING_WAIT, || container.init.is_alive().map(|alive| !alive)).await;
                 self.was_resumed &= container.loss().is_none();
