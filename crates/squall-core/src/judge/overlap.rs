@@ -11,6 +11,9 @@ use crate::words::quote;
 /// How far apart two faults may start on a busy machine, although neither is slow.
 const USUAL_SKEW: Duration = Duration::from_millis(250);
 
+/// How far apart two faults may be whose planned overlap is itself too brief to survive the usual skew.
+const BRIEF_SLACK: Duration = Duration::from_secs(2);
+
 /// Explains why the run cannot hold, if it has missed such an overlap.
 pub(super) fn doubt(record: &Record) -> Option<String> {
     missed_removal(record).or_else(|| missed_overlap(record))
@@ -51,9 +54,11 @@ fn missed_overlap(record: &Record) -> Option<String> {
         let [one, other] = pair.map(|fault| &faults[fault]);
         let meant = length(&intersection(&planned(one), &planned(other)));
         let ((first_confirmed, first), (second_confirmed, second)) = (until_due(pair[0])?, until_due(pair[1])?);
-        let is_short = length(&intersection(&first, &second)) <= (meant / 2).saturating_sub(USUAL_SKEW);
+        let least = (meant / 2).saturating_sub(USUAL_SKEW);
+        let is_short = length(&intersection(&first, &second)) < least;
         // A fault that acts once is counted from when it was begun, but may have acted only just before it was confirmed.
-        let is_late = first_confirmed >= second.end || second_confirmed >= first.end;
+        let slack = if least.is_zero() { BRIEF_SLACK } else { Duration::ZERO };
+        let is_late = first_confirmed >= second.end.saturating_add(slack) || second_confirmed >= first.end.saturating_add(slack);
         (!meant.is_zero() && (is_short || is_late)).then(|| {
             format!(
                 "The run cannot hold, because faults {} and {} were on together for too little of the planned time; \
