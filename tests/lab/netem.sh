@@ -109,7 +109,8 @@ end corrupt-tcp
 echo "corrupt-tcp-resent $(($(counter Tcp RetransSegs) - resent))"
 
 begin reorder --percent 100 --correlation 50 --gap 4 --delay 1s --direction in --sources 10.0.0.2
-pings gap-ping 100 0.005 10.0.0.2
+# ping does not wait for the delayed answers, so it must go on for longer than the delay.
+pings gap-ping 100 0.02 10.0.0.2
 end gap
 
 begin reorder --percent 100 --peers 10.0.0.2
