@@ -185,7 +185,9 @@ async fn a_faults_time_counts_from_when_it_is_confirmed_and_inject_lasts_until_t
     let (result, _) = run(&[("a", "duration: 2s"), ("slow", "start: 1s")], None).await;
     assert_eq!(windows(&result), [(3.0, 6.0), (4.0, 18.0)]);
     let phases: Vec<_> = result.phases.iter().map(|phase| phase.to_s.round()).collect();
-    assert_eq!((phases, result.exit()), (vec![3.0, 18.0, 23.0], Exit::Success));
+    assert_eq!((phases, result.exit()), (vec![3.0, 18.0, 23.0], Exit::Inconclusive));
+    // The two were meant to share a second, and `a` was over before `slow` was in place.
+    assert!(result.reason.contains("one was slow to start"), "{}", result.reason);
 }
 
 #[tokio::test(start_paused = true)]
