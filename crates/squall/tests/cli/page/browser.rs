@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::json;
 
 use super::{HOSTILE, serve, start_server};
-use crate::support::{Reply, Sandbox, Server, proxied, repository};
+use crate::support::{Reply, Sandbox, Server, Tab, proxied};
 
 #[test]
-#[ignore = "needs Chromium, and playwright-core in target/clients/web"]
+#[ignore = "needs Chromium and Firefox"]
 fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
+    let tabs = Tab::in_each_browser();
     let is_broken = Arc::new(AtomicBool::new(false));
     let switch = is_broken.clone();
     let upstream = Server::new(move |_| {
@@ -36,27 +37,41 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
         &yaml,
         &["--yes", "--no-open", "--run-id", "watched", "--live-url", &format!("http://{address}")],
     );
-    let mut node = sandbox.command("node");
-    node.env("NODE_PATH", repository().join("target/clients/web/node_modules"));
-    node.arg(repository().join("crates/squall/tests/cli/page/follow.cjs"));
-    let mut browser = sandbox.start_command(node.args([&format!("http://{address}/runs/watched"), "sesame"]));
-
-    browser.wait_for_notice("drawing");
+    for tab in &tabs {
+        tab.call(json!(["logIn", "sesame"]));
+        tab.call(json!(["phone"]));
+        tab.open(&format!("http://{address}/runs/watched"));
+        tab.evaluate("window.neverReloaded = true");
+        wait_for_more_points(tab);
+        assert!(tab.text("main").contains(HOSTILE));
+    }
     drop(server);
-    browser.wait_for_notice("offline");
+    tabs.iter().for_each(|tab| tab.wait_for("!document.querySelector('#offline').hidden"));
     let _server = start_server(&elsewhere, &["serve", "--listen", &address]);
-    browser.wait_for_notice("resumed");
+    for tab in &tabs {
+        tab.wait_for("document.querySelector('#offline').hidden");
+        wait_for_more_points(tab);
+    }
     is_broken.store(true, Ordering::SeqCst);
     run.finish().exits(3);
 
-    let seen = browser.finish().exits(0).json();
-    assert_eq!(seen["word"].as_str().unwrap().to_lowercase(), sandbox.report()["verdict"]);
-    assert!(seen["strokes"].as_str().unwrap().contains('L'), "{seen}");
-    assert!(seen["running"].as_str().unwrap().contains(HOSTILE), "{seen}");
-    let expected = json!({
-        "name": HOSTILE, "title": "Run watched · Squall", "injected": 0, "neverReloaded": true, "overflows": false, "elsewhere": [],
-    });
-    for (key, value) in expected.as_object().unwrap() {
-        assert_eq!(&seen[key], value, "{key}");
+    for tab in &tabs {
+        tab.wait_for_text(".verdict .word", "Violated");
+        assert_eq!(tab.text(".scenario"), HOSTILE);
+        assert_eq!(tab.evaluate("document.title"), "Run watched · Squall");
+        assert_eq!(tab.evaluate("document.querySelectorAll('main img, main script').length"), 0);
+        assert_eq!(tab.evaluate("window.neverReloaded"), true);
+        tab.assert_sound();
+        for url in tab.call(json!(["requests"])).as_array().unwrap() {
+            let url = url.as_str().unwrap();
+            assert!(url.starts_with(&format!("http://{address}/")) || url.starts_with("data:"), "{url}");
+        }
     }
+}
+
+/// Waits until the line of the first chart has two more segments.
+fn wait_for_more_points(tab: &Tab) {
+    let segments = "document.querySelector('path.line-0')?.getAttribute('d').split('L').length ?? 0";
+    let before = tab.evaluate(segments);
+    tab.wait_for(&format!("({segments}) >= {before} + 2"));
 }

@@ -1,5 +1,6 @@
 //! A scratch folder with its own `SQUALL_HOME`, and ways to run Squall in it.
 
+mod browser;
 mod by_hand;
 mod cluster;
 mod failpoint;
@@ -15,6 +16,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub(crate) use browser::Tab;
 pub(crate) use cluster::Tenant;
 pub(crate) use failpoint::FailpointService;
 pub(crate) use lab::{DockerLab, Netns, SystemdLab};
