@@ -16,7 +16,7 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
     let mut worst_first: Vec<_> = states.iter().collect();
     worst_first
         .sort_by_key(|(_, state)| (!has_failed(state), !matches!(state.end, Some(SessionEnd::Early(_)))));
-    let mut parts = vec![format!("landed in {landings} of {}", count(states.len() as u64, noun))];
+    let mut parts = vec![format!("took effect in {landings} of {}", count(states.len() as u64, noun))];
     parts.extend(worst_first.iter().map(|(name, state)| describe(name, state, joins_cgroups)));
     let mean = Effect::mean_of(&effects);
     Effect {
@@ -77,7 +77,10 @@ mod tests {
         );
         assert!(effect.landed);
         assert_eq!((effect.measured, effect.touched), (10.0, Some(6)));
-        assert_eq!(effect.detail, "landed in 2 of 3 hosts; in `a`: burned; in `b`: burned; not yet in `c`");
+        assert_eq!(
+            effect.detail,
+            "took effect in 2 of 3 hosts; in `a`: burned; in `b`: burned; not yet in `c`"
+        );
     }
 
     #[test]
@@ -91,7 +94,7 @@ mod tests {
         assert!(!effect.landed);
         assert_eq!(
             effect.detail,
-            "landed in 1 of 2 hosts; it could not start: no room; in `a`, under the limits of container `app`: burned"
+            "took effect in 1 of 2 hosts; it could not start: no room; in `a`, under the limits of container `app`: burned"
         );
     }
 }

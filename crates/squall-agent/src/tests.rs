@@ -310,7 +310,7 @@ async fn a_fault_reaches_every_target_and_new_ones_follows_its_ramp_and_is_undon
     fault.stop().await;
     assert!(["a", "b", "c"].iter().all(|name| !world.path(name).exists()));
     let effect = fault.effect();
-    assert!(effect.landed && effect.detail.starts_with("landed in 3 of 3"), "{effect:?}");
+    assert!(effect.landed && effect.detail.starts_with("took effect in 3 of 3"), "{effect:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -546,7 +546,7 @@ async fn one_lost_agent_keeps_the_fault_from_landing_unless_its_target_ended_too
         }
         fault.stop().await;
         let effect = fault.effect();
-        assert!(effect.detail.starts_with("landed in 1 of 2"), "{cause}: {effect:?}");
+        assert!(effect.detail.starts_with("took effect in 1 of 2"), "{cause}: {effect:?}");
         assert_eq!((effect.landed, effect.blocked), (has_landed, !has_landed), "{cause}: {effect:?}");
     }
 }

@@ -163,6 +163,7 @@ impl Foreign {
             passed: self.passed,
             verdict: if self.passed { Verdict::Held } else { Verdict::Violated },
             reason: reason.to_owned(),
+            suspects: Vec::new(),
             outcome: RunEnd::Completed,
             aborted: None,
             stalled: None,

@@ -38,6 +38,9 @@ pub struct RunResult {
     pub verdict: Verdict,
     /// The reason for the verdict, in one sentence. Names are in backticks.
     pub reason: String,
+    /// For a violated run, the faults that landed and coincide with what `reason` says went wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<String>,
     pub outcome: RunEnd,
     /// The abort condition that fired.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -97,9 +97,10 @@ impl Outputs {
         let State { captures, watched } = &mut *self.lock();
         let excerpts = services(captures).filter_map(|service| {
             let Watched { since, at_first_crash, at_end_of_inject } = watched.remove(service.name())?;
-            (at_first_crash.and_then(|tail| tail.excerpt("before it exited")))
+            let last = (at_first_crash.and_then(|tail| tail.excerpt("before it exited")))
                 .or_else(|| at_end_of_inject?.excerpt("under the faults"))
-                .or_else(|| service.tail(since).excerpt("since the faults began"))
+                .or_else(|| service.tail(since).excerpt("since the faults began"))?;
+            Some(Excerpt { new_lines: service.new_lines(since), ..last })
         });
         excerpts.collect()
     }

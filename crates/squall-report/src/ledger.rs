@@ -47,22 +47,3 @@ pub(crate) fn account(ledger: &LedgerResult) -> Vec<String> {
         .chain(stories(ledger))
         .collect()
 }
-
-/// What usually helps against what the ledger found.
-pub(crate) fn remedies(ledger: &LedgerResult) -> impl Iterator<Item = String> {
-    let remedies = ledger.counts.into_iter().flat_map(|counts| {
-        [
-            (
-                counts.lost,
-                "writes were acknowledged before they were safe. Answer only after the commit, and let a worker \
-                 acknowledge a job only once it is done.",
-            ),
-            (
-                counts.duplicated,
-                "a write was carried out more than once. Send the same idempotency key with every retry, or let a \
-                 unique constraint refuse the second copy.",
-            ),
-        ]
-    });
-    remedies.filter(|(writes, _)| *writes > 0).map(|(_, remedy)| format!("For {}: {remedy}", ledger.writer))
-}

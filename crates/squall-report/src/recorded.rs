@@ -49,28 +49,31 @@ impl Recorded {
     }
 
     pub(crate) fn subjects(&self, per_probe: bool) -> Vec<Subject<'_>> {
-        let result = &self.result;
-        let subject = |source, phases| {
-            let is_own = |sample: &&SampleResult| {
-                sample.phase.is_some() && (source == Source::Pooled || source == Source::Probe(&sample.name))
-            };
-            Subject {
-                source,
-                phases,
-                samples: result.probes.iter().filter(is_own).collect(),
-                has_latencies: true,
-            }
-        };
-        let mut subjects: Vec<Subject> = if per_probe {
-            let sampling = result.probe_summary.iter().filter(|probe| !probe.phases.is_empty());
-            sampling.map(|probe| subject(Source::Probe(&probe.name), probe.phases.as_slice())).collect()
-        } else {
-            vec![subject(Source::Pooled, result.phases.as_slice())]
-        };
-        if let Some(LoadResult { phases, has_latencies, .. }) = &result.load {
-            subjects
-                .push(Subject { has_latencies: *has_latencies, ..subject(Source::Load, phases.as_slice()) });
-        }
-        subjects
+        subjects(&self.result, per_probe)
     }
+}
+
+/// Each probe, or all of them together, and then the load.
+pub(crate) fn subjects(result: &RunResult, per_probe: bool) -> Vec<Subject<'_>> {
+    let subject = |source, phases| {
+        let is_own = |sample: &&SampleResult| {
+            sample.phase.is_some() && (source == Source::Pooled || source == Source::Probe(&sample.name))
+        };
+        Subject {
+            source,
+            phases,
+            samples: result.probes.iter().filter(is_own).collect(),
+            has_latencies: true,
+        }
+    };
+    let mut subjects: Vec<Subject> = if per_probe {
+        let sampling = result.probe_summary.iter().filter(|probe| !probe.phases.is_empty());
+        sampling.map(|probe| subject(Source::Probe(&probe.name), probe.phases.as_slice())).collect()
+    } else {
+        vec![subject(Source::Pooled, result.phases.as_slice())]
+    };
+    if let Some(LoadResult { phases, has_latencies, .. }) = &result.load {
+        subjects.push(Subject { has_latencies: *has_latencies, ..subject(Source::Load, phases.as_slice()) });
+    }
+    subjects
 }

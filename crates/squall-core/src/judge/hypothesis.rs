@@ -1,5 +1,7 @@
 //! Judges one hypothesis: for each probe or for the load, in its phase and in each fault's own time.
 
+use std::collections::BTreeSet;
+
 use super::load::Requests;
 use super::population::{Population, interval};
 use super::record::Record;
@@ -58,6 +60,13 @@ pub(super) fn judge_all(record: &Record) -> Vec<HypothesisResult> {
 
 pub(super) fn judge(hypothesis: &Hypothesis, record: &Record) -> HypothesisResult {
     Case { hypothesis, record }.judge()
+}
+
+/// The indexes of the faults in whose windows a hypothesis on the inject phase fails.
+pub(super) fn failing_faults(hypothesis: &Hypothesis, record: &Record) -> BTreeSet<usize> {
+    let case = Case { hypothesis, record };
+    let windows = case.sources().into_iter().flat_map(|source| case.windows(source, case.baseline(source)));
+    windows.filter(|(_, finding)| finding.has_failed()).flat_map(|(window, _)| window.faults).collect()
 }
 
 /// The finding that decides. Of several that are equally bad, it is the first.
@@ -137,20 +146,32 @@ impl Case<'_> {
 
     /// The worst finding over the whole phase and, for inject, over each of its windows.
     fn statistic(&self, source: Source) -> Finding {
-        let record = self.record;
-        let phase = self.hypothesis.phase;
-        let condition = &self.hypothesis.condition;
-        let baseline = (condition.limit.is_relative())
-            .then(|| source.samples_in(record, Phase::Steady).value(condition.metric))
-            .flatten()
-            .filter(|baseline| baseline.is_finite());
-        let whole = self.measure(source, &*source.samples_in(record, phase), baseline, None);
-        let windows =
-            Window::of(record).into_iter().filter(|_| phase == Phase::Inject).filter_map(|window| {
-                let samples = source.samples_during(record, &window.actual(record)?);
-                Some(self.measure(source, &*samples, baseline, Some(window.describe(record.outline()))))
-            });
+        let baseline = self.baseline(source);
+        let samples = source.samples_in(self.record, self.hypothesis.phase);
+        let whole = self.measure(source, &*samples, baseline, None);
+        let windows = self.windows(source, baseline).into_iter().map(|(_, finding)| finding);
         worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>())
+    }
+
+    /// The value in the baseline phase, if the limit is relative to it.
+    fn baseline(&self, source: Source) -> Option<f64> {
+        let condition = &self.hypothesis.condition;
+        (condition.limit.is_relative())
+            .then(|| source.samples_in(self.record, Phase::Steady).value(condition.metric))
+            .flatten()
+            .filter(|baseline| baseline.is_finite())
+    }
+
+    /// The finding of each window of inject. There are none for a hypothesis on another phase.
+    fn windows(&self, source: Source, baseline: Option<f64>) -> Vec<(Window, Finding)> {
+        let record = self.record;
+        let windows = Window::of(record).into_iter().filter(|_| self.hypothesis.phase == Phase::Inject);
+        let findings = windows.filter_map(|window| {
+            let samples = source.samples_during(record, &window.actual(record)?);
+            let finding = self.measure(source, &*samples, baseline, Some(window.describe(record.outline())));
+            Some((window, finding))
+        });
+        findings.collect()
     }
 
     fn measure(

@@ -172,7 +172,7 @@ pub(super) fn warnings(record: &Record) -> Vec<String> {
 }
 
 /// Says how a hypothesis on `lost` or `duplicated` failed.
-pub(super) fn failure(hypothesis: &HypothesisResult, ledgers: &[LedgerResult]) -> Option<String> {
+pub(super) fn failure(hypothesis: &HypothesisResult, ledgers: &[LedgerResult], when: &str) -> Option<String> {
     let worst = &hypothesis.worst;
     let noun = match hypothesis.metric {
         Metric::Lost => "acknowledged write",
@@ -184,7 +184,7 @@ pub(super) fn failure(hypothesis: &HypothesisResult, ledgers: &[LedgerResult]) -
     let first = summed.next()?;
     let writer = if summed.next().is_some() { "the load" } else { first.writer.as_str() };
     Some(format!(
-        "{} of {} {} {}, where the hypothesis asks for {} {}",
+        "{} of {} {} {}{when}, where the hypothesis asks for {} {}",
         count(number, noun),
         writer,
         if number == 1 { "was" } else { "were" },

@@ -22,6 +22,7 @@ mod side_effect;
 mod span;
 mod stall;
 mod story;
+mod suspects;
 mod unjudged;
 mod verdict;
 mod window;
@@ -68,6 +69,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         passed: false,
         verdict: Verdict::Inconclusive,
         reason: String::new(),
+        suspects: Vec::new(),
         outcome: record
             .outcome
             .cloned()
@@ -106,7 +108,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
     };
     result.stalled = result.stalled.or_else(|| stall::eased_limit(&record, &result.hypotheses));
-    (result.verdict, result.reason) = verdict::decide(&result, &record);
+    (result.verdict, result.reason, result.suspects) = verdict::decide(&result, &record);
     // A stall of Squall itself may have delayed the very samples that failed.
     if result.verdict != Verdict::Held {
         result.stalled = result.stalled.or_else(|| stall::longest(&record));

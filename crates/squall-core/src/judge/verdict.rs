@@ -1,12 +1,15 @@
 //! The verdict, and its reason in one sentence.
 
 use super::record::Record;
+use super::suspects::Suspects;
 use super::{interception, ledger, side_effect, stall, unjudged};
 use crate::event::RunEnd;
 use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
 
-pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
+/// The verdict, its reason and, for a violation, the names of the suspected faults.
+pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String, Vec<String>) {
+    let mut names = Vec::new();
     let (verdict, reason) = if let Some(reason) = unfinished(result) {
         (Verdict::Inconclusive, reason)
     } else if let Some(limit) = &result.hindered {
@@ -14,10 +17,14 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
             Verdict::Inconclusive,
             format!("The run says nothing about the service, because Squall itself {limit}"),
         )
-    } else if let Some(reason) = violation(result, record) {
-        interception::excuse(result, record)
-            .or_else(|| side_effect::excuse(result, record, &reason))
-            .map_or((Verdict::Violated, reason), |excuse| (Verdict::Inconclusive, excuse))
+    } else if let Some((reason, suspects)) = violation(result, record) {
+        match interception::excuse(result, record).or_else(|| side_effect::excuse(result, record, &reason)) {
+            Some(excuse) => (Verdict::Inconclusive, excuse),
+            None => {
+                names = suspects.names();
+                (Verdict::Violated, reason)
+            }
+        }
     } else if let Some(reason) =
         doubt(result).or_else(|| interception::doubt(record)).or_else(|| super::overlap::doubt(record))
     {
@@ -29,7 +36,7 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
     } else {
         (Verdict::Held, success(result))
     };
-    (verdict, format!("{}.", reason.trim_end_matches('.')))
+    (verdict, format!("{}.", reason.trim_end_matches('.')), names)
 }
 
 fn unfinished(result: &RunResult) -> Option<String> {
@@ -42,50 +49,61 @@ fn unfinished(result: &RunResult) -> Option<String> {
     Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
 }
 
-fn violation(result: &RunResult, record: &Record) -> Option<String> {
+fn violation<'a>(result: &'a RunResult, record: &Record) -> Option<(String, Suspects<'a>)> {
     if let Some(abort) = result.aborted.as_ref().filter(|_| !stall::may_have_caused_the_abort(record)) {
-        return Some(format!("The run was aborted because {}", abort.reason));
+        let suspects = Suspects::at(result, abort.offset_s);
+        return Some((
+            format!("The run was aborted because {}{}", abort.reason, suspects.clause()),
+            suspects,
+        ));
     }
     if let Some(end) = &result.command
         && end.symptom.is_some()
         && stall::beside_failed_command(record).is_none()
     {
-        let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
-        let names: Vec<String> = landed.map(|fault| quote(&fault.name)).collect();
-        return Some(match names.as_slice() {
-            [] => format!("The command {}, although no fault landed", end.how),
-            [only] => format!("The command {} under fault {only}", end.how),
-            _ => format!("The command {} under the faults {}", end.how, names.join(", ")),
-        });
+        let suspects = Suspects::under_any(result);
+        return Some((format!("The command {}{}", end.how, suspects.clause()), suspects));
     }
-    let dead = result.services.iter().find(|service| service.state == ServiceState::Dead);
-    let dead = dead.map(|dead| format!("Service {} {}", quote(&dead.name), dead.describe()));
-    let dead = dead.or_else(|| {
-        result.fault_log.iter().find_map(|fault| {
-            Some(format!("After fault {}, {}", quote(&fault.name), fault.effect.unrecovered.as_ref()?))
-        })
-    });
-    let mut failed = result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.has_failed());
-    if let Some(first) = failed.next() {
+    let lasting = dead_service(result).or_else(|| unrecovered_target(result));
+    let mut failed = result.hypotheses.iter().enumerate().filter(|(_, each)| each.worst.has_failed());
+    if let Some((index, first)) = failed.next() {
         let more = match failed.count() {
             0 => String::new(),
             1 => ", and one more hypothesis failed".to_owned(),
             more => format!(", and {more} more hypotheses failed"),
         };
-        let dead = dead.map(|dead| format!(". {dead}")).unwrap_or_default();
-        return Some(format!("{}{more}{dead}", failure(first, result)));
+        let lasting = lasting.map(|(harm, _)| format!(". {harm}")).unwrap_or_default();
+        let suspects = Suspects::of_hypothesis(result, record, index);
+        return Some((format!("{}{more}{lasting}", failure(first, result, &suspects)), suspects));
     }
-    if dead.is_some() {
-        return dead;
-    }
-    result.probe_summary.iter().find_map(|probe| {
-        let error = probe.end_error.as_ref()?;
-        Some(format!("The closing probe {} ({}) failed: {error}", quote(&probe.name), probe.target))
+    lasting.or_else(|| closing_failure(result))
+}
+
+fn dead_service(result: &RunResult) -> Option<(String, Suspects<'_>)> {
+    let dead = result.services.iter().find(|service| service.state == ServiceState::Dead)?;
+    let suspects = Suspects::at(result, dead.last_exit_s);
+    let (name, when) = (quote(&dead.name), suspects.clause());
+    Some((format!("Service {name} {}. It died{when}", dead.describe()), suspects))
+}
+
+fn unrecovered_target(result: &RunResult) -> Option<(String, Suspects<'_>)> {
+    result.fault_log.iter().find_map(|fault| {
+        let shortfall = fault.effect.unrecovered.as_ref()?;
+        Some((format!("After fault {}, {shortfall}", quote(&fault.name)), Suspects::After(vec![fault])))
     })
 }
 
-fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
-    if let Some(failure) = ledger::failure(hypothesis, &result.ledgers) {
+fn closing_failure(result: &RunResult) -> Option<(String, Suspects<'_>)> {
+    result.probe_summary.iter().find_map(|probe| {
+        let error = probe.end_error.as_ref()?;
+        let suspects = Suspects::after_all(result);
+        let (name, when) = (quote(&probe.name), suspects.clause());
+        Some((format!("The closing probe {name} ({}) failed{when}: {error}", probe.target), suspects))
+    })
+}
+
+fn failure(hypothesis: &HypothesisResult, result: &RunResult, suspects: &Suspects) -> String {
+    if let Some(failure) = ledger::failure(hypothesis, &result.ledgers, &suspects.clause()) {
         return failure;
     }
     let worst = &hypothesis.worst;
@@ -108,11 +126,8 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
         (None, metric) => format!("timed out at its {metric}"),
         (Some(_), metric) => format!("had {metric} {}", worst.observed),
     };
-    let during = worst.window.as_ref().map(|window| format!(" during {window}")).unwrap_or_default();
-    format!(
-        "{subject} {seen}{during}, where the hypothesis asks for {} {limit}",
-        hypothesis.operator.symbol()
-    )
+    let when = worst.window.as_ref().map_or_else(|| suspects.clause(), |window| format!(" under {window}"));
+    format!("{subject} {seen}{when}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
 }
 
 fn doubt(result: &RunResult) -> Option<String> {

@@ -15,7 +15,7 @@ const LEAST_PLATEAU: f64 = 0.1;
 /// The time of one fault, the time that several share, or a part of one fault's time.
 pub(crate) struct Window {
     /// The indexes of the window's faults in the outline.
-    faults: Vec<usize>,
+    pub(super) faults: Vec<usize>,
     part: Option<Part>,
 }
 
@@ -87,7 +87,7 @@ impl Window {
         Some(span.start.saturating_add(part.start)..span.end.min(span.start.saturating_add(part.end)))
     }
 
-    /// Names the window in words that can follow "during" in a message.
+    /// Names the window in words that can follow "during" or "under" in a message.
     pub(crate) fn describe(&self, outline: &Outline) -> String {
         let names: Vec<String> =
             self.faults.iter().map(|fault| quote(&outline.faults[*fault].name)).collect();

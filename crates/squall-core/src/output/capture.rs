@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::clean::{LEFT_OUT, LONGEST_LINE, UNFINISHED, clean};
-use super::{Excerpt, Source};
+use super::{Excerpt, NewLine, Source, novelty};
 use crate::secrets::Redactor;
 
 /// A whole log is the end of the output, up to this size and up to [`MOST_LOG_LINES`].
@@ -19,6 +19,8 @@ const EXCERPT_LINES: usize = 20;
 const EXCERPT_WIDTH: usize = 400;
 /// How many lines from the end an excerpt looks for ones that are not blank.
 const SEARCHED_LINES: usize = 1_000;
+/// How many earlier lines show what a source usually writes.
+const USUAL_LINES: usize = 5_000;
 
 /// The output of one source. Clones share it.
 #[derive(Clone)]
@@ -111,6 +113,22 @@ impl Capture {
         Tail { writer: self.writer.clone(), lines, truncated }
     }
 
+    /// The kinds of line that were written after `since`, but not in the time before it.
+    ///
+    /// There are none if the output from before `since` has been dropped, since nothing then says what is usual.
+    pub fn new_lines(&self, since: Position) -> Vec<NewLine> {
+        let (bytes, start) = {
+            let mut kept = self.lock();
+            let Some(start) = since.0.checked_sub(kept.dropped) else { return Vec::new() };
+            (kept.lines.make_contiguous().to_vec(), start as usize)
+        };
+        let (before, after) = bytes.split_at(start.min(bytes.len()));
+        let is_newline = |byte: &u8| *byte == b'\n';
+        let found = novelty::new_lines(before.rsplit(is_newline).take(USUAL_LINES), after.split(is_newline));
+        let shown = found.into_iter().map(|(line, times)| NewLine { line: self.writer.show(line), times });
+        shown.filter(|new| !new.line.is_empty()).collect()
+    }
+
     /// The masked text of all that is kept, which is empty if nothing was written. Masking it may take a while.
     pub fn whole_log(&self) -> String {
         let (lines, truncated) = self.lock().last(Position::default(), MOST_LOG_LINES, |_| true);
@@ -126,6 +144,17 @@ impl Capture {
 impl fmt::Debug for Capture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Capture({})", self.source().describe(self.name()))
+    }
+}
+
+impl Writer {
+    /// A line as a report shows it: masked first, and then shortened.
+    fn show(&self, line: &[u8]) -> String {
+        let line = clean(line, &self.redactor);
+        match line.char_indices().nth(EXCERPT_WIDTH) {
+            Some((end, _)) => format!("{}…", &line[..end]),
+            None => line,
+        }
     }
 }
 
@@ -205,19 +234,16 @@ impl Tail {
 
     /// The lines as a report shows them, or `None` if there are none. `when` says when they were written.
     pub fn excerpt(&self, when: &str) -> Option<Excerpt> {
-        let Writer { source, name, redactor } = &*self.writer;
-        let shorten = |line: String| match line.char_indices().nth(EXCERPT_WIDTH) {
-            Some((end, _)) => format!("{}…", &line[..end]),
-            None => line,
-        };
-        let lines = self.lines.iter().map(|line| clean(line, redactor)).filter(|line| !line.is_empty());
-        let lines: Vec<String> = lines.map(shorten).collect();
+        let Writer { source, name, .. } = &*self.writer;
+        let lines = self.lines.iter().map(|line| self.writer.show(line));
+        let lines: Vec<String> = lines.filter(|line| !line.is_empty()).collect();
         (!lines.is_empty()).then(|| Excerpt {
             source: *source,
             name: name.clone(),
             when: when.to_owned(),
             lines,
             truncated: self.truncated,
+            new_lines: Vec::new(),
         })
     }
 }

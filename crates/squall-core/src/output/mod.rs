@@ -4,6 +4,7 @@
 
 mod capture;
 mod clean;
+mod novelty;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +55,16 @@ pub struct Excerpt {
     /// Whether earlier lines of that time are left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// For a service, the kinds of line that it wrote only once the faults had begun.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_lines: Vec<NewLine>,
+}
+
+/// The first of some lines that differ only in their times, ids and other numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewLine {
+    pub line: String,
+    pub times: u64,
 }
 
 impl Excerpt {

@@ -275,7 +275,7 @@ fn the_time_that_two_faults_share_is_judged_by_itself() {
         [EventKind::FaultStarting { fault: 1 }, EventKind::FaultStarted { fault: 1, targets: Vec::new() }];
     events.splice(5..5, other.map(|what| Event { at: ms(14_000), kind: what }));
     let reason = judge(&events).unwrap().reason;
-    assert!(reason.contains("100.00% during faults `fault` and `other` together"), "{reason}");
+    assert!(reason.contains("100.00% under faults `fault` and `other` together"), "{reason}");
 }
 
 #[test]

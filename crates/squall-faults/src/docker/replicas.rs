@@ -234,7 +234,7 @@ impl Active for Replicas {
         let each = || self.started.iter().zip(&effects);
         let landings = effects.iter().filter(|effect| effect.landed).count();
         let all = effects.len() + self.misses.len() + usize::from(self.failure.is_some());
-        let mut parts = vec![format!("landed in {landings} of {}", count(all as u64, "container"))];
+        let mut parts = vec![format!("took effect in {landings} of {}", count(all as u64, "container"))];
         parts.extend(
             each().map(|(replica, effect)| format!("in {}: {}", quote(&replica.name), effect.detail)),
         );

@@ -5,15 +5,46 @@ mod symptoms;
 
 use squall_core::event::RunEnd;
 use squall_core::fault::{Evidence, Impact};
+use squall_core::output::NewLine;
 use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
 
+pub(crate) use self::remedy::Remedy;
 use crate::ledger;
-use crate::recorded::Recorded;
+use crate::recorded::{Recorded, Subject, subjects};
 use crate::wording::{condition, moment, time};
 
 /// From here on, more calls for each request are retries and not rounding.
 const RETRYING: f64 = 1.5;
+
+/// The parts of a diagnosis that say what to do. The HTML report shows the same ones.
+pub(crate) struct Advice {
+    pub(crate) breaches: Vec<String>,
+    pub(crate) callers: Vec<String>,
+    pub(crate) doubts: Vec<String>,
+    pub(crate) remedies: Vec<Remedy>,
+}
+
+impl Advice {
+    /// For a run of Squall's own.
+    pub(crate) fn of(result: &RunResult, undeclared: fn(&str) -> Impact) -> Self {
+        Self::new(result, false, &subjects(result, true), undeclared)
+    }
+
+    fn new(
+        result: &RunResult,
+        is_foreign: bool,
+        subjects: &[Subject],
+        undeclared: fn(&str) -> Impact,
+    ) -> Self {
+        Self {
+            breaches: breaches(result),
+            callers: result.fault_log.iter().flat_map(callers).collect(),
+            doubts: doubts(result, is_foreign),
+            remedies: remedy::all(result, is_foreign, subjects, undeclared),
+        }
+    }
+}
 
 /// `undeclared` gives the impact of a kind for which the report records none.
 pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
@@ -24,23 +55,44 @@ pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
         Verdict::Violated => "was violated",
         Verdict::Inconclusive => "is inconclusive",
     };
+    let advice = Advice::new(result, report.foreign_tool.is_some(), &subjects, undeclared);
+    let remedies =
+        advice.remedies.iter().map(|each| format!("{}: {}. {}", each.lead, each.problem, each.advice));
     let sections = [
         ("Left behind", left_behind(result)),
         ("Faults", result.fault_log.iter().map(|each| fault(each, report.foreign_tool)).collect()),
-        ("What broke", breaches(result)),
+        ("What broke", advice.breaches),
         ("What became of the writes", result.ledgers.iter().flat_map(ledger::account).collect()),
         ("What was seen", subjects.iter().flat_map(|each| symptoms::describe(each, result)).collect()),
-        ("How callers behaved", result.fault_log.iter().flat_map(callers).collect()),
-        ("What is not proven", doubts(report)),
-        ("What usually helps", remedy::all(report, &subjects, undeclared)),
+        ("How callers behaved", advice.callers),
+        ("What the services wrote only since the faults began", new_output(result)),
+        ("What is not proven", advice.doubts),
+        ("What usually helps", remedies.collect()),
         ("Warnings", result.warnings.clone()),
     ];
-    let mut text = format!("{} {verdict}. {}\n", quote(&result.name), printable(&result.reason));
+    let mut text = format!("{} {verdict}. {}\n", quote(&result.name), indented(&result.reason));
     for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
         text += &format!("\n{title}\n");
-        text.extend(lines.iter().map(|line| format!("  - {}\n", printable(line))));
+        text.extend(lines.iter().map(|line| format!("  - {}\n", indented(line))));
     }
     text
+}
+
+/// The text with its control characters escaped, and with any further lines indented under the first.
+fn indented(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n    ")
+}
+
+fn new_output(result: &RunResult) -> Vec<String> {
+    let line = |new: &NewLine| match new.times {
+        1 => format!("\n| {}", new.line),
+        times => format!("\n| {} ({times} times)", new.line),
+    };
+    let excerpts = result.output.iter().filter(|excerpt| !excerpt.new_lines.is_empty());
+    let blocks = excerpts.map(|excerpt| {
+        format!("{}:{}", quote(&excerpt.name), excerpt.new_lines.iter().map(line).collect::<String>())
+    });
+    blocks.collect()
 }
 
 fn left_behind(result: &RunResult) -> Vec<String> {
@@ -129,16 +181,16 @@ fn retries(fault: &FaultResult) -> bool {
         || !fault.suspected_double_writes.is_empty()
 }
 
-fn doubts(report: &Recorded) -> Vec<String> {
-    let result = &report.result;
+fn doubts(result: &RunResult, is_foreign: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if let RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason, .. } =
         &result.outcome
     {
-        lines.push(format!("The run did not finish: {reason}."));
+        let (first, rest) = reason.split_once('\n').unwrap_or((reason, ""));
+        lines.push(format!("The run did not finish: {}.\n{rest}", first.trim_end_matches('.')));
     }
     lines.extend(result.hindered.iter().map(|limit| format!("Squall itself {limit}.")));
-    let idle = |fault: &&FaultResult| report.foreign_tool.is_none() && !fault.effect.landed;
+    let idle = |fault: &&FaultResult| !is_foreign && !fault.effect.landed;
     for fault in result.fault_log.iter().filter(idle).filter(|fault| !fault.allow_no_effect) {
         let hint = match fault.effect.touched {
             Some(0) => {

@@ -1,37 +1,132 @@
-//! The usual remedies. Each needs a fault that landed and a symptom that was seen while it was on.
+//! The usual remedies. Each needs a fault that landed and a symptom that was seen while it was on, or a harm that
+//! speaks for itself, such as a lost write.
 
+use squall_core::condition::Metric;
 use squall_core::fault::{Impact, Reversal};
-use squall_core::result::{FaultResult, Verdict};
+use squall_core::outline::Phase;
+use squall_core::result::{FaultResult, RunResult, ServiceState, Verdict};
 use squall_core::words::quote;
+use squall_core::writes::LedgerResult;
 
 use super::RETRYING;
 use super::symptoms::{self, Symptoms};
-use crate::ledger;
-use crate::recorded::{Recorded, Subject};
+use crate::recorded::Subject;
 
-pub(super) fn all(report: &Recorded, subjects: &[Subject], undeclared: fn(&str) -> Impact) -> Vec<String> {
-    let result = &report.result;
-    let ledgers = result.ledgers.iter().filter(|_| result.verdict == Verdict::Violated);
-    let mut lines: Vec<String> = ledgers.flat_map(ledger::remedies).collect();
-    for fault in result.fault_log.iter().filter(|fault| fault.effect.landed || report.foreign_tool.is_some())
-    {
+/// One thing to fix.
+pub(crate) struct Remedy {
+    /// What it is about, as in "For `slow`".
+    pub(crate) lead: String,
+    /// What went wrong, as a sentence without its capital and its full stop.
+    pub(crate) problem: &'static str,
+    pub(crate) advice: &'static str,
+}
+
+/// Whether a remedy applies, its problem and its advice.
+type Rule = (bool, &'static str, &'static str);
+
+fn applying(lead: String, rules: impl IntoIterator<Item = Rule>) -> impl Iterator<Item = Remedy> {
+    let rules = rules.into_iter().filter(|(applies, ..)| *applies);
+    rules.map(move |(_, problem, advice)| Remedy { lead: lead.clone(), problem, advice })
+}
+
+/// Lasting harm comes first, and then the faults that the verdict suspects.
+///
+/// `is_foreign` says that another tool wrote the report, so that it is unknown which faults landed.
+pub(crate) fn all(
+    result: &RunResult,
+    is_foreign: bool,
+    subjects: &[Subject],
+    undeclared: fn(&str) -> Impact,
+) -> Vec<Remedy> {
+    let is_violated = result.verdict == Verdict::Violated;
+    let mut remedies = if is_violated { of_lasting_harm(result) } else { Vec::new() };
+    let was_duplicated = is_violated && result.ledgers.iter().any(has_duplicates);
+    let mut faults: Vec<_> =
+        result.fault_log.iter().filter(|fault| fault.effect.landed || is_foreign).collect();
+    faults.sort_by_key(|fault| !result.suspects.contains(&fault.name));
+    for fault in faults {
         let Some(start) = fault.start_s else { continue };
         let end = fault.end_s.filter(|_| fault.reversal != Reversal::Irreversible).unwrap_or(f64::INFINITY);
+        let impact = if fault.impact.is_undeclared() { undeclared(&fault.kind) } else { fault.impact };
         // In a run that held, the symptoms are ones that the scenario accepts.
-        let seen = match result.verdict {
-            Verdict::Violated => symptoms::within(&(start..end), subjects, result),
-            _ => Symptoms::default(),
-        };
+        let mut seen = Symptoms::default();
+        if is_violated && !broke_only_before(result) {
+            seen = symptoms::within(&(start..end), subjects, result);
+            seen.failed |= result.command.as_ref().is_some_and(|end| end.symptom.is_some());
+            seen.stayed_down |= result
+                .hypotheses
+                .iter()
+                .any(|each| each.metric == Metric::Recovery && each.worst.has_failed());
+        }
         let name = quote(&fault.name);
         let lead =
             if fault.effect.landed { format!("For {name}") } else { format!("If {name} was the cause") };
-        let impact = if fault.impact.is_undeclared() { undeclared(&fault.kind) } else { fault.impact };
-        lines.extend(of(fault, impact, seen).map(|remedy| format!("{lead}: {remedy}")));
+        remedies.extend(applying(lead, of_fault(fault, impact, seen, was_duplicated)));
     }
-    lines
+    remedies
 }
 
-fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item = &'static str> {
+/// Whether only hypotheses on the baseline failed, so that the scenario accepts what the faults did.
+fn broke_only_before(result: &RunResult) -> bool {
+    let mut failed = result.hypotheses.iter().filter(|each| each.worst.has_failed()).peekable();
+    result.suspects.is_empty() && failed.peek().is_some() && failed.all(|each| each.phase == Phase::Steady)
+}
+
+fn of_lasting_harm(result: &RunResult) -> Vec<Remedy> {
+    let services = result.services.iter().flat_map(|service| {
+        let rule = (
+            service.state == ServiceState::Dead,
+            "the service died",
+            "Handle the error where the call is made, so that one failed call cannot end the process.",
+        );
+        applying(format!("For service {}", quote(&service.name)), [rule])
+    });
+    let closing = result.probe_summary.iter().flat_map(|probe| {
+        let rule = (
+            probe.end_error.is_some(),
+            "the system was left in a wrong state",
+            "Make the steps of an operation succeed or fail together, and make each one safe to repeat.",
+        );
+        applying(format!("For probe {}", quote(&probe.name)), [rule])
+    });
+    let targets = result.fault_log.iter().flat_map(|fault| {
+        let rule = (
+            fault.effect.unrecovered.is_some(),
+            "what the fault struck did not come back",
+            "Check what should restart or replace it, and what keeps the new one from becoming ready.",
+        );
+        applying(format!("For {}", quote(&fault.name)), [rule])
+    });
+    result.ledgers.iter().flat_map(of_ledger).chain(services).chain(closing).chain(targets).collect()
+}
+
+fn has_duplicates(ledger: &LedgerResult) -> bool {
+    ledger.counts.is_some_and(|counts| counts.duplicated > 0)
+}
+
+fn of_ledger(ledger: &LedgerResult) -> impl Iterator<Item = Remedy> {
+    let rules = [
+        (
+            ledger.counts.is_some_and(|counts| counts.lost > 0),
+            "writes were acknowledged before they were safe",
+            "Answer only after the commit, and let a worker acknowledge a job only once it is done.",
+        ),
+        (
+            has_duplicates(ledger),
+            "a write was carried out more than once",
+            "Send the same idempotency key with every retry, or let a unique constraint refuse the second copy.",
+        ),
+    ];
+    applying(format!("For {}", ledger.writer), rules)
+}
+
+/// `was_duplicated` says that a ledger has proved a double write, so that there is no need to suspect one.
+fn of_fault(
+    fault: &FaultResult,
+    impact: Impact,
+    seen: Symptoms,
+    was_duplicated: bool,
+) -> impl IntoIterator<Item = Rule> {
     let retries = super::retries(fault);
     let never_retries = !retries && fault.amplification.is_some_and(|times| times < 1.1);
     let doubles = !fault.suspected_double_writes.is_empty();
@@ -40,56 +135,68 @@ fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item
     let suffered = waited || seen.failed;
     let slows = matches!(impact, Impact::Slows | Impact::CutsOff);
     let rejects = impact == Impact::Rejects;
+    let may_double =
+        doubles || impact == Impact::LosesAnswers && (retries || suffered) || slows && gave_up && retries;
     [
         (
             slows && waited && (!gave_up || seen.timed_out),
-            "the delay reached the user. Give the call a timeout well below what the user will wait.",
+            "the delay reached the user",
+            "Give the call a timeout well below what the user will wait.",
         ),
         (
             slows && gave_up && waited && !seen.timed_out,
-            "callers have a timeout, but the user still waits for it. Shorten it, or stop calling with a circuit breaker.",
+            "callers have a timeout, but the user still waits for it",
+            "Shorten it, or stop calling with a circuit breaker.",
         ),
         (
             (slows || rejects) && seen.failed,
-            "the dependency's failure reached the user. Answer from a fallback: a cache, a default or a queue.",
+            "the dependency's failure reached the user",
+            "Answer from a fallback: a cache, a default or a queue.",
         ),
         (
             rejects && seen.failed && never_retries,
-            "failed calls are not retried. If the call is safe to repeat, one retry with backoff hides brief failures.",
+            "failed calls are not retried",
+            "If the call is safe to repeat, one retry with backoff hides brief failures.",
         ),
         (
             fault.amplification.is_some_and(|times| times >= RETRYING),
-            "retries multiply the load on a dependency in trouble. Set a retry budget, and back off with jitter.",
+            "retries multiply the load on a dependency in trouble",
+            "Set a retry budget, and back off with jitter.",
         ),
         (
-            doubles || impact == Impact::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
-            "a call whose answer is lost may have been carried out. Send an idempotency key, so that a retry acts only once.",
+            may_double && !was_duplicated,
+            "a call whose answer is lost may have been carried out",
+            "Send an idempotency key, so that a retry acts only once.",
         ),
         (
             impact == Impact::DropsConnections && suffered,
-            "a dead connection reached the user. Have the pool check a connection before it is used, or retry on a new one.",
+            "a dead connection reached the user",
+            "Have the pool check a connection before it is used, or retry on a new one.",
         ),
         (
             impact == Impact::Corrupts && seen.failed,
-            "a damaged answer reached the user as a failure. Validate answers, and fall back on a bad one.",
+            "a damaged answer reached the user as a failure",
+            "Validate answers, and fall back on a bad one.",
         ),
         (
             impact == Impact::Kills && suffered,
-            "nothing took over. Run a second instance behind a health check, and a supervisor that restarts it.",
+            "nothing took over",
+            "Run a second instance behind a health check, and a supervisor that restarts it.",
         ),
         (
             impact == Impact::Starves && suffered,
-            "the service competes for the machine. Reserve resources for it, limit its neighbours, and shed load early.",
+            "the service competes for the machine",
+            "Reserve resources for it, limit its neighbours, and shed load early.",
         ),
         (
             impact == Impact::FillsDisk && seen.failed,
-            "handle failed writes, keep logs and temporary files on a volume of their own, and alert on free space.",
+            "a full disk reached the user",
+            "Handle failed writes, keep logs and temporary files on a volume of their own, and alert on free space.",
         ),
         (
             seen.stayed_down && suffered && impact != Impact::Kills,
-            "the failures outlasted the fault. Look for dead pooled connections, a breaker that stays open, or a backlog.",
+            "the failures outlasted the fault",
+            "Look for dead pooled connections, a breaker that stays open, or a backlog.",
         ),
     ]
-    .into_iter()
-    .filter_map(|(applies, remedy)| applies.then_some(remedy))
 }

@@ -4,10 +4,9 @@ use squall_core::fault::{Evidence, Reversal};
 use squall_core::result::{FaultResult, RunResult};
 use squall_core::words::number;
 
-use crate::wording::{Tone, moment, shorten};
+use crate::wording::{Tone, moment};
 
 const LONGEST_SYMBOL: usize = 3;
-const PARAMETER_WIDTH: usize = 120;
 
 pub(super) struct FaultCard<'a> {
     pub(super) fault: &'a FaultResult,
@@ -83,14 +82,5 @@ impl<'a> FaultCard<'a> {
             "unknown" => "unknown: it was not seen to end".to_owned(),
             failure => format!("failed: {}", failure.strip_prefix("fail: ").unwrap_or(failure)),
         }
-    }
-
-    pub(super) fn parameters(&self) -> Vec<String> {
-        let parameters = self.fault.tunables.as_object().into_iter().flatten();
-        let shown = parameters.map(|(name, value)| match value.as_str() {
-            Some(text) => format!("{name}: {text}"),
-            None => format!("{name}: {value}"),
-        });
-        shown.map(|parameter| shorten(&parameter, PARAMETER_WIDTH)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The HTML report: one file that needs no network and runs no script.
 
 mod faults;
+mod fixes;
 mod live;
 mod probes;
 mod prose;
@@ -9,8 +10,10 @@ mod search;
 use askama::Template;
 use squall_core::event::RunEnd;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
+use squall_core::words::quote;
 
 use self::faults::FaultCard;
+use self::fixes::Fixes;
 pub use self::live::live_html;
 use self::prose::Prose;
 pub use self::search::{exploration_html, search_html};
@@ -55,6 +58,7 @@ fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'
         value_charts,
         timeline,
         charts,
+        fixes: Fixes::of(result, |_| squall_core::fault::Impact::Varies),
         faults: FaultCard::all(result),
         failures: FailureReasons::of(result),
     }
@@ -77,6 +81,7 @@ struct Body<'a> {
     load_chart: Option<LineChart>,
     metric_charts: Vec<(&'a str, LineChart)>,
     value_charts: Vec<(&'a str, LineChart)>,
+    fixes: Option<Fixes<'a>>,
     faults: Vec<FaultCard<'a>>,
     failures: FailureReasons<'a>,
 }
@@ -84,6 +89,12 @@ struct Body<'a> {
 impl Body<'_> {
     fn tone(&self) -> Tone {
         Tone::of_verdict(self.result.verdict)
+    }
+
+    /// The faults that the heading of a violated run names.
+    fn suspects(&self) -> String {
+        let names: Vec<String> = self.result.suspects.iter().map(|name| quote(name)).collect();
+        format!("{} {}", if names.len() == 1 { "fault" } else { "faults" }, names.join(", "))
     }
 
     /// The labels and figures under the verdict.

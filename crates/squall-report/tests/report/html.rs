@@ -21,7 +21,7 @@ pub(crate) fn with_class<'a>(node: Node<'a, 'a>, class: &str) -> Vec<Node<'a, 'a
     node.descendants().filter(|node| node.attribute("class") == Some(class)).collect()
 }
 
-fn section(page: &Document, id: &str) -> String {
+pub(crate) fn section(page: &Document, id: &str) -> String {
     text(page.descendants().find(|node| node.attribute("id") == Some(id)).unwrap())
 }
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod charts;
+mod fixes;
 mod html;
 mod junit;
 mod markdown;

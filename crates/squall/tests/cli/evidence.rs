@@ -34,7 +34,7 @@ fn time_under_a_milder_fault_dilutes_nothing_for_a_probe_or_the_load() {
     ] {
         let sandbox = Sandbox::new();
         let yaml = late_outage(&server.address, &format!("{sampler}\nhypotheses: [error_rate < 60%]"));
-        sandbox.run(&yaml, &[]).exits(3).says("during fault `down`");
+        sandbox.run(&yaml, &[]).exits(3).says("under fault `down`");
         assert_eq!(sandbox.report()["hypotheses"][0]["window"], "fault `down`");
     }
 }

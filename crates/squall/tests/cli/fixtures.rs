@@ -22,9 +22,13 @@ fn each_kept_journal_report_and_recording_opens() {
         let judged_again =
             sandbox.squall(&["report", kept["runId"].as_str().unwrap(), "--output", "json"]).exits(0).json();
         let read = sandbox.squall(&["report", "--file", "kept.json", "--output", "json"]).exits(0).json();
-        // A later version may add fields.
+        // A later version may add fields, and its reason also names the fault.
+        let without_fault =
+            |reason: &serde_json::Value| reason.as_str().unwrap().replace(" under fault `slow`", "");
+        assert_eq!(without_fault(&judged_again["reason"]), without_fault(&kept["reason"]));
         for (field, value) in kept.as_object().unwrap() {
-            assert_eq!((&judged_again[field], &read[field]), (value, value), "{field}");
+            assert_eq!(&read[field], value, "{field}");
+            assert!(field == "reason" || &judged_again[field] == value, "{field}: {}", judged_again[field]);
         }
         assert_eq!(sandbox.status("by-hand")["status"], "undone");
         let checked =

@@ -111,7 +111,7 @@ fn loss_follows_new_pods_and_ends_when_the_runner_is_killed_or_silent() {
     web.tenant.kubectl("scale deployment web --replicas 2");
     wait_until("it lands in the new pod too", || {
         web.each("status.podIP").iter().for_each(|ip| _ = web.answers(ip));
-        web.detail(&id).contains("landed in 2 of 2 pods")
+        web.detail(&id).contains("took effect in 2 of 2 pods")
     });
     let both = web.each("status.podIP");
     assert!(!both.iter().any(|ip| web.answers(ip)));
@@ -158,7 +158,7 @@ fn a_hog_is_charged_to_the_container_and_ends_when_the_runner_is_killed() {
         &format!("pods: {}, container: server", web.selector),
         "4s",
     );
-    sandbox.run(&yaml, &web.flags()).exits(0).says("landed in 1 of 1 pod").says("container `server`");
+    sandbox.run(&yaml, &web.flags()).exits(0).says("took effect in 1 of 1 pod").says("container `server`");
     let effect = &sandbox.report()["faultLog"][0]["effect"];
     assert!(effect["landed"] == true && number(&effect["measured"]) > 20.0, "{effect}");
     assert!(used() - before > 400_000_000, "the container was not charged for {effect}");

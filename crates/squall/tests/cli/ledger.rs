@@ -153,7 +153,7 @@ fn a_probe_and_the_load_count_exactly_the_writes_that_were_lost_or_doubled() {
             let shop = Shop::that(flaw);
             shop.run(&writer(&format!("{ORDER}, {READ_BACK}")))
                 .exits(3)
-                .says(&format!("{metric}, where the hypothesis asks for < 1"));
+                .says(&format!("{metric} under fault `"));
             assert_eq!([shop.count(metric), shop.count(other)], [shop.struck(), 0]);
             let orders = shop.server.requests().into_iter().filter(|request| request.path == "/orders");
             assert_eq!(orders.map(|order| order.body).collect::<BTreeSet<_>>().len(), shop.count("sent"));

@@ -161,3 +161,24 @@ fn a_finding_shows_what_was_written_in_its_own_trial() {
     assert!(sandbox.read("reports/find.html").contains(TRACEBACK[1]));
     assert_eq!(mode(&sandbox, "reports/find.logs/probe-suite.log"), 0o600);
 }
+
+#[test]
+fn what_to_fix_has_the_lines_that_a_busy_log_pushed_out_of_the_excerpt() {
+    let sandbox = sandbox();
+    // The same line is written before and after the traceback, and often enough to fill the excerpt.
+    let healthy = "seq -f 'GET /orders/%g 200' 30";
+    let busy = SERVICE.replace("echo 'started up'", &format!("{healthy}; echo 'started up'"));
+    sandbox.write("service.sh", busy.replace("  while [ -e", &format!("  {healthy}\n  while [ -e")));
+    sandbox.write("quiet", "");
+    sandbox.run(&failing(), &[]).exits(3).says("under fault `outage`");
+
+    let report = sandbox.report();
+    assert_eq!(report["suspects"], json!(["outage"]));
+    let service = report["output"].as_array().unwrap().iter().find(|each| each["name"] == "app").unwrap();
+    assert!(!service["lines"].to_string().contains("Traceback"), "{service}");
+    assert_eq!(service["newLines"], json!(TRACEBACK.map(|line| json!({ "line": line, "times": 1 }))));
+    let page = sandbox.read("report.html");
+    let fixes = page.split("<section id=\"fixes\"").nth(1).unwrap().split("</section>").next().unwrap();
+    assert!(fixes.contains(TRACEBACK[1]) && !fixes.contains("GET /orders"), "{fixes}");
+    sandbox.squall(&["diagnose", "report.json"]).exits(0).says(TRACEBACK[0]).says(TRACEBACK[1]);
+}

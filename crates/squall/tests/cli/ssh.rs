@@ -136,7 +136,7 @@ fn a_list_of_hosts_gets_the_binary_once_and_keeps_nothing_else() {
     let before = logins();
     near.run(&add("ssh: one"), &grants).exits(0);
     assert_eq!(logins() - before, 3);
-    near.run(&add("ssh: [one, two], count: 1"), &grants).exits(0).says("landed in 1 of 1 host");
+    near.run(&add("ssh: [one, two], count: 1"), &grants).exits(0).says("took effect in 1 of 1 host");
     assert_eq!(copies(), sent);
     near.run(&fault("file.delete", "path: absent", "ssh: one", "1s"), &grants).exits(1).says("in host `one`");
     assert_eq!(far.sh("find /home/*/.local/state/squall -mindepth 1"), "");

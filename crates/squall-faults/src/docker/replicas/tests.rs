@@ -87,7 +87,7 @@ async fn a_container_without_the_process_neither_cancels_nor_hides_the_others() 
         assert!(effect.landed);
         assert_eq!(
             effect.detail,
-            "landed in 1 of 2 containers; in `hit`: saw it gone; not in `empty`: found no match"
+            "took effect in 1 of 2 containers; in `hit`: saw it gone; not in `empty`: found no match"
         );
     }
     assert_eq!(start(["empty", "empty"], true).await.err().unwrap().kind, ErrorKind::NoMatch);

@@ -43,7 +43,7 @@ fn every_replica_of_one_projects_service_gets_the_fault_and_needs_a_grant() {
     let reached = || ["shop-app-1", "shop-app-2", "blog-app-1"].map(|from| bench.reaches(from, "shop-db-1"));
     assert_eq!(reached(), [false, false, true]);
     let effect = bench.destroy(&id);
-    assert!(effect["detail"].as_str().unwrap().starts_with("landed in 2 of 2 containers"), "{effect}");
+    assert!(effect["detail"].as_str().unwrap().starts_with("took effect in 2 of 2 containers"), "{effect}");
     assert_eq!(reached(), [true; 3]);
 
     let yaml = scenario(
@@ -55,7 +55,7 @@ fn every_replica_of_one_projects_service_gets_the_fault_and_needs_a_grant() {
         .run(&yaml, &["--yes", "--allow-container=shop-app-1"])
         .exits(2)
         .says("--allow-container shop-app-2");
-    bench.here.run(&yaml, &["--yes", "--allow-container=shop-app-*"]).exits(0).says("landed in 2 of 2");
+    bench.here.run(&yaml, &["--yes", "--allow-container=shop-app-*"]).exits(0).says("took effect in 2 of 2");
 
     let id = bench.try_line(&format!("{create} shop/app")).exits(0).stdout.trim_end().to_owned();
     assert_eq!(reached(), [false, false, true]);
@@ -157,5 +157,5 @@ fn a_file_that_the_replicas_share_is_refused_and_their_own_files_are_not() {
     let created =
         bench.try_line("create file chmod --path /busybox --mode 555 --in-compose-service app").exits(0);
     let effect = bench.destroy(created.stdout.trim_end());
-    assert!(effect["detail"].as_str().unwrap().starts_with("landed in 2 of 2"), "{effect}");
+    assert!(effect["detail"].as_str().unwrap().starts_with("took effect in 2 of 2"), "{effect}");
 }

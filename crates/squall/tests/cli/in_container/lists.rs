@@ -36,7 +36,7 @@ fn containers_are_chosen_by_list_or_labels_and_removed_only_with_consent() {
     blade(here, &format!("{kill} aa,bb,nobody")).exits(1).says("47010");
     let created = blade(here, &format!("{kill} aa,bb")).exits(0).json();
     let effect = &here.status(created["result"].as_str().unwrap())["effect"];
-    assert!(effect["detail"].as_str().unwrap().contains("landed in 1 of 2 containers"), "{effect}");
+    assert!(effect["detail"].as_str().unwrap().contains("took effect in 1 of 2 containers"), "{effect}");
     assert!(!bench.inside("bb", "ps").contains("sleep"));
 
     let remove = "create cri container remove --container-name";

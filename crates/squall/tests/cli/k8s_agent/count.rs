@@ -62,7 +62,7 @@ fn a_percentage_follows_the_number_of_pods_up_and_down() {
     let id = web.create("net partition --reject --ports 8080 --in-count 50% --timeout 5m");
     let first = web.wait_for_silent(1, 2);
     web.tenant.kubectl("scale deployment web --replicas 4");
-    wait_until("a second pod has the fault", || web.detail(&id).contains("landed in 2 of 2"));
+    wait_until("a second pod has the fault", || web.detail(&id).contains("took effect in 2 of 2"));
     let both = web.wait_for_silent(2, 4);
     assert!(both.contains(&first[0]));
 
@@ -123,13 +123,13 @@ fn a_fault_whose_process_is_killed_in_one_pod_has_not_landed() {
     let sandbox = &web.tenant.sandbox;
     let id = web.create("net partition --reject --ports 8080 --in-count 2 --timeout 5m");
     web.wait_for_silent(2, 2);
-    wait_until("it has landed in both", || web.detail(&id).contains("landed in 2 of 2"));
+    wait_until("it has landed in both", || web.detail(&id).contains("took effect in 2 of 2"));
     let agent = web.each("status.ephemeralContainerStatuses[0].containerID").remove(0);
     let members = format!("grep -ls {} /proc/[0-9]*/cgroup | cut -d/ -f3", agent.rsplit('/').next().unwrap());
     sandbox.sh(&format!(
         "for pid in $({members}); do if grep -q fault /proc/$pid/cmdline; then kill -9 $pid; fi; done"
     ));
-    wait_until("the loss is noticed", || web.detail(&id).contains("landed in 1 of 2"));
+    wait_until("the loss is noticed", || web.detail(&id).contains("took effect in 1 of 2"));
     sandbox.squall(&["destroy", &id]).exits(0);
     assert_eq!(sandbox.status(&id)["effect"]["landed"], false);
 }

@@ -199,7 +199,10 @@ fn a_change_on_a_claim_is_not_made_again_after_a_restart_or_in_the_next_pod() {
         web.detail(&id).contains("already changed the volume claim `store`")
     });
     let detail = web.detail(&id);
-    assert!(detail.starts_with("landed in 0 of 2 pods") && !detail.contains("could not start"), "{detail}");
+    assert!(
+        detail.starts_with("took effect in 0 of 2 pods") && !detail.contains("could not start"),
+        "{detail}"
+    );
     web.destroy(&id);
     assert_eq!(web.files(&["/data"]), before);
 }

@@ -26,7 +26,7 @@ fn a_delay_lands_only_if_the_pod_gets_more_than_probes() {
          hypotheses: [error_rate < 50%]",
         web.tenant.namespace
     ));
-    sandbox.run(&called, &web.flags()).exits(0).says("landed in 1 of 1 pod");
+    sandbox.run(&called, &web.flags()).exits(0).says("took effect in 1 of 1 pod");
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn one_request_or_one_call_of_the_pods_own_is_enough() {
         let id = web.create(&format!("net delay --delay 20ms --direction {direction} --timeout 5m"));
         wait_until("a probe is delayed", || web.detail(&id).contains(ONLY_PROBES));
         traffic();
-        wait_until("it has landed", || web.detail(&id).contains("landed in 1 of 1"));
+        wait_until("it has landed", || web.detail(&id).contains("took effect in 1 of 1"));
         web.tenant.sandbox.squall(&["destroy", &id]).exits(0);
     }
 }

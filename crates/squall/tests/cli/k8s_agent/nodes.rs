@@ -47,7 +47,7 @@ fn a_fault_acts_on_the_node_itself_and_leaves_no_pod_and_no_record() {
     sandbox
         .run(&yaml, &[&node.flags()[..], &["--allow-node", name]].concat())
         .exits(0)
-        .says("landed in 1 of 1 node");
+        .says("took effect in 1 of 1 node");
     assert_eq!(node.pods(), "");
 
     let id = node.create("cpu hog --percent 5 --workers 1");

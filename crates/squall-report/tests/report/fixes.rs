@@ -1,0 +1,99 @@
+//! A violated run names its fault, and says what to fix.
+
+use squall_core::event::{EventKind, RunEnd};
+use squall_core::fault::{Effect, Impact};
+use squall_core::outline::Phase;
+use squall_core::output::{Excerpt, NewLine, Source};
+use squall_core::result::RunResult;
+use squall_report::{Recorded, diagnose, html};
+
+use crate::html::{assert_says, parse, section, text, with_class};
+use crate::runs::{Reply, Run, landed, slowed};
+
+fn diagnosis(result: RunResult) -> String {
+    diagnose(&Recorded { result, foreign_tool: None }, |_| Impact::Varies)
+}
+
+/// Two faults in turn, of which only the second slows the probe.
+fn two_faults(second: Effect) -> Run {
+    let latency = |at: f64| if (5.0..13.0).contains(&at) { 300.0 } else { 10.0 };
+    let run = Run::new("two").probe("checkout", move |at| Reply::Ok(latency(at)));
+    run.fault("harmless", 3.0, 5.0, landed()).fault("harmful", 5.0, 13.0, second)
+}
+
+#[test]
+fn the_reason_and_the_heading_name_only_the_fault_under_which_it_broke() {
+    let result = two_faults(landed()).hypothesis("p95 < 200ms").judged();
+    assert_eq!(
+        result.reason,
+        "Probe `checkout` had p95 300.00ms under fault `harmful`, where the hypothesis asks for < 200ms."
+    );
+    assert_eq!(result.suspects, ["harmful"]);
+    let page = html(&result);
+    let page = parse(&page);
+    assert_eq!(text(with_class(page.root(), "suspects")[0]), "fault harmful");
+    let fixes = section(&page, "fixes");
+    assert_says(&fixes, &["The delay reached the user", "For harmful", "Give the call a timeout"]);
+    assert!(!fixes.contains("For harmless"), "{fixes}");
+}
+
+#[test]
+fn a_fault_that_did_not_land_or_had_not_begun_is_no_suspect() {
+    let result = two_faults(Effect::none("no request came")).hypothesis("p95 < 200ms").judged();
+    assert_says(&result.reason, &["300.00ms under fault `harmful`, which did not land, where"]);
+    assert!(result.suspects.is_empty());
+
+    let mut run = slowed().hypothesis("p95 < 5ms");
+    run.outline.hypotheses[0].phase = Phase::Steady;
+    let result = run.judged();
+    assert_says(&result.reason, &["10.00ms before any fault, where"]);
+    assert!(result.suspects.is_empty());
+    assert!(!html(&result).contains("Give the call a timeout"));
+}
+
+#[test]
+fn an_abort_and_a_closing_probe_name_the_faults_of_their_time() {
+    let abort = |at| two_faults(landed()).at(at, EventKind::Aborted { reason: "it hurt".into() }).judged();
+    assert_eq!(abort(6.0).reason, "The run was aborted because it hurt under fault `harmful`.");
+    assert_eq!(abort(1.0).reason, "The run was aborted because it hurt before any fault.");
+
+    let result = two_faults(landed()).closing_probe("sums", "off by 3").judged();
+    assert_says(&result.reason, &["failed after the faults `harmless`, `harmful`: off by 3"]);
+    assert_says(&section(&parse(&html(&result)), "fixes"), &["left in a wrong state", "For probe sums"]);
+}
+
+#[test]
+fn the_page_and_the_diagnosis_give_the_same_advice_and_the_services_new_lines() {
+    let excerpt = Excerpt {
+        source: Source::Service,
+        name: "shop".into(),
+        when: "under the faults".into(),
+        lines: vec!["GET / 200".into()],
+        truncated: true,
+        new_lines: vec![NewLine { line: "<b>pool</b> exhausted".into(), times: 41 }],
+    };
+    let result = slowed().hypothesis("p95 < 200ms").at(18.0, EventKind::OutputCaptured(excerpt)).judged();
+    let fixes = section(&parse(&html(&result)), "fixes");
+    let advice = "Give the call a timeout well below what the user will wait.";
+    assert_says(&fixes, &[advice, "41× <b>pool</b> exhausted", "failed for checkout"]);
+    assert!(!fixes.contains("GET /"), "{fixes}");
+    assert_says(&diagnosis(result), &[advice, "`shop`:\n    | <b>pool</b> exhausted (41 times)"]);
+}
+
+#[test]
+fn a_run_that_held_has_nothing_to_fix_and_an_inconclusive_one_says_what_it_lacks() {
+    assert!(!html(&slowed().hypothesis("p95 < 1s").judged()).contains("<h2>What to fix"));
+    let result = two_faults(Effect::none("no request came")).hypothesis("p95 < 1s").judged();
+    let fixes = section(&parse(&html(&result)), "fixes");
+    assert_says(&fixes, &["Fault harmful did not land"]);
+    assert!(!fixes.contains("timeout"), "{fixes}");
+}
+
+#[test]
+fn a_reason_of_several_lines_keeps_them_as_lines() {
+    let result = slowed().ending(RunEnd::failed("it exited\nits output:\n  | boom\x1b[2J")).judged();
+    assert_says(
+        &diagnosis(result),
+        &["did not finish: it exited.\n    its output:\n      | boom\\u{1b}[2J\n"],
+    );
+}
