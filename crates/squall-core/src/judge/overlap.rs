@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::Record;
-use super::span::{intersection, length};
+use super::span::{Span, intersection, length};
 use super::window::planned;
 use crate::fault::{Impact, Reversal};
 use crate::words::quote;
@@ -43,29 +43,36 @@ fn missed_removal(record: &Record) -> Option<String> {
 /// that they were planned to share.
 fn missed_overlap(record: &Record) -> Option<String> {
     let faults = &record.outline().faults;
-    // A command or a quick trial may cut both faults short, so each is taken to last until it was due to end.
-    let until_due = |fault: usize| {
-        let confirmed = record.faults[fault].confirmed?;
-        let due = faults[fault].duration.map_or(Duration::MAX, |duration| confirmed.saturating_add(duration));
-        Some((confirmed, record.time_under(fault)?.start..due))
-    };
     let mut pairs = (0..faults.len()).flat_map(|later| (0..later).map(move |earlier| [earlier, later]));
-    pairs.find_map(|pair| {
-        let [one, other] = pair.map(|fault| &faults[fault]);
-        let meant = length(&intersection(&planned(one), &planned(other)));
-        let ((first_confirmed, first), (second_confirmed, second)) = (until_due(pair[0])?, until_due(pair[1])?);
-        let least = (meant / 2).saturating_sub(USUAL_SKEW);
-        let is_short = length(&intersection(&first, &second)) < least;
-        // A fault that acts once is counted from when it was begun, but may have acted only just before it was confirmed.
-        let slack = if least.is_zero() { BRIEF_SLACK } else { Duration::ZERO };
-        let is_late = first_confirmed >= second.end.saturating_add(slack) || second_confirmed >= first.end.saturating_add(slack);
-        (!meant.is_zero() && (is_short || is_late)).then(|| {
-            format!(
-                "The run cannot hold, because faults {} and {} were on together for too little of the planned time; \
-                 one was slow to start, so make them last longer",
-                quote(&one.name),
-                quote(&other.name)
-            )
-        })
-    })
+    let pair = pairs.find(|pair| started_too_far_apart(record, *pair))?;
+    let [one, other] = pair.map(|fault| quote(&faults[fault].name));
+    Some(format!(
+        "The run cannot hold, because faults {one} and {other} were on together for too little of the planned time; \
+         one was slow to start, so make them last longer"
+    ))
+}
+
+fn started_too_far_apart(record: &Record, pair: [usize; 2]) -> bool {
+    let [one, other] = pair.map(|fault| planned(&record.outline().faults[fault]));
+    let meant = length(&intersection(&one, &other));
+    let [Some((first_confirmed, first)), Some((second_confirmed, second))] =
+        pair.map(|fault| until_due(record, fault))
+    else {
+        return false;
+    };
+    let least = (meant / 2).saturating_sub(USUAL_SKEW);
+    let is_short = length(&intersection(&first, &second)) < least;
+    // A fault that acts once is counted from when it was begun, but may have acted only just before it was confirmed.
+    let slack = if least.is_zero() { BRIEF_SLACK } else { Duration::ZERO };
+    let is_late = first_confirmed >= second.end.saturating_add(slack)
+        || second_confirmed >= first.end.saturating_add(slack);
+    !meant.is_zero() && (is_short || is_late)
+}
+
+/// When a fault was confirmed, and its time up to when it was due to end. A command or a quick trial may cut it short.
+fn until_due(record: &Record, fault: usize) -> Option<(Duration, Span)> {
+    let confirmed = record.faults[fault].confirmed?;
+    let duration = record.outline().faults[fault].duration;
+    let due = duration.map_or(Duration::MAX, |duration| confirmed.saturating_add(duration));
+    Some((confirmed, record.time_under(fault)?.start..due))
 }
