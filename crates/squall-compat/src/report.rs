@@ -238,6 +238,7 @@ impl ForeignFault {
             start,
             end,
             start_s: start.map(|at| offset(run_start, at)),
+            in_place_s: None,
             end_s: end.map(|at| offset(run_start, at)),
             tunables: serde_json::Value::Null,
             targets: Vec::new(),

@@ -307,6 +307,9 @@ pub struct FaultResult {
     /// When the fault ended. `None` if it never started, or was not seen to end.
     pub end: Option<Timestamp>,
     pub start_s: Option<f64>,
+    /// When the fault was first known to be in effect. From `start_s` until then it was being put in place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place_s: Option<f64>,
     pub end_s: Option<f64>,
     pub tunables: serde_json::Value,
     pub targets: Vec<String>,

@@ -157,44 +157,47 @@ fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
 }
 
 fn fault_log(record: &Record) -> Vec<FaultResult> {
-    let logged = record.outline().faults.iter().zip(&record.faults).map(|(fault, seen)| {
-        let start = seen.window().map(|window| window.start);
-        let end = start.and(seen.ended);
-        let failures: Vec<_> =
-            seen.leftovers.iter().map(|left| format!("{}: {}", left.change, left.error)).collect();
-        FaultResult {
-            name: fault.name.clone(),
-            kind: fault.kind.clone(),
-            impact: fault.impact,
-            start: start.map(|at| record.timestamp(at)),
-            end: end.map(|at| record.timestamp(at)),
-            start_s: start.map(|at| at.as_secs_f64()),
-            end_s: end.map(|at| at.as_secs_f64()),
-            tunables: fault.params.clone(),
-            targets: seen.targets.to_vec(),
-            intensity: fault.intensity,
-            ramp: fault.ramp.clone(),
-            reversal: fault.reversal,
-            rollback: match (seen.acted, seen.ended) {
-                _ if !failures.is_empty() => format!("fail: {}", failures.join("; ")),
-                (Some(_), None) => "unknown".to_owned(),
-                _ => "ok".to_owned(),
-            },
-            effect: seen.effect.map(|effect| Effect { calls: Vec::new(), ..effect.clone() }).unwrap_or_else(
-                || {
-                    Effect::none(if start.is_some() {
-                        "no measurement is on record"
-                    } else {
-                        "it never started"
-                    })
+    let logged =
+        record.outline().faults.iter().zip(&record.faults).enumerate().map(|(index, (fault, seen))| {
+            let start = seen.window().map(|window| window.start);
+            let end = start.and(seen.ended);
+            let failures: Vec<_> =
+                seen.leftovers.iter().map(|left| format!("{}: {}", left.change, left.error)).collect();
+            FaultResult {
+                name: fault.name.clone(),
+                kind: fault.kind.clone(),
+                impact: fault.impact,
+                start: start.map(|at| record.timestamp(at)),
+                end: end.map(|at| record.timestamp(at)),
+                start_s: start.map(|at| at.as_secs_f64()),
+                in_place_s: record.time_under(index).map(|under| under.start.as_secs_f64()),
+                end_s: end.map(|at| at.as_secs_f64()),
+                tunables: fault.params.clone(),
+                targets: seen.targets.to_vec(),
+                intensity: fault.intensity,
+                ramp: fault.ramp.clone(),
+                reversal: fault.reversal,
+                rollback: match (seen.acted, seen.ended) {
+                    _ if !failures.is_empty() => format!("fail: {}", failures.join("; ")),
+                    (Some(_), None) => "unknown".to_owned(),
+                    _ => "ok".to_owned(),
                 },
-            ),
-            amplification: amplification::of(record, seen),
-            retries_per_call: amplification::retries_per_call(record, seen),
-            suspected_double_writes: amplification::double_writes(record, seen),
-            allow_no_effect: fault.allow_no_effect && !seen.effect.is_some_and(|effect| effect.blocked),
-        }
-    });
+                effect: seen
+                    .effect
+                    .map(|effect| Effect { calls: Vec::new(), ..effect.clone() })
+                    .unwrap_or_else(|| {
+                        Effect::none(if start.is_some() {
+                            "no measurement is on record"
+                        } else {
+                            "it never started"
+                        })
+                    }),
+                amplification: amplification::of(record, seen),
+                retries_per_call: amplification::retries_per_call(record, seen),
+                suspected_double_writes: amplification::double_writes(record, seen),
+                allow_no_effect: fault.allow_no_effect && !seen.effect.is_some_and(|effect| effect.blocked),
+            }
+        });
     logged.collect()
 }
 
