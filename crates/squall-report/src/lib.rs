@@ -22,6 +22,7 @@ mod wording;
 
 pub use compare::{Comparison, Row, Thresholds, compare};
 pub use diagnose::diagnose;
+pub use html::{CHART_SCRIPT, Compared, Reproduction, comparison_html};
 pub use html::{STYLE, exploration_html, html, live_html, report_html, search_html};
 pub use junit::{JunitRun, exploration_junit, junit, search_junit};
 pub use markdown::{comparison_markdown, exploration_markdown, markdown, search_markdown};

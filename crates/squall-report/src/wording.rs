@@ -169,6 +169,14 @@ pub(crate) fn shorten(text: &str, width: usize) -> String {
     console::truncate_str(&squall_core::words::printable(text), width, "…").into_owned()
 }
 
+/// The parameter that `find` varied, with its unit, as in `delay of slow (time)`.
+pub(crate) fn varied(search: &squall_core::search::Search) -> String {
+    let owner = search.fault.as_ref().map_or("load", |fault| &fault.name);
+    let key = search.parameter.strip_prefix(owner).and_then(|rest| rest.strip_prefix('.'));
+    let unit = search.unit.map(|unit| format!(" ({unit})")).unwrap_or_default();
+    format!("{} of {owner}{unit}", key.unwrap_or(&search.parameter))
+}
+
 /// Lists combinations of faults, as in `a + b, c`.
 pub(crate) fn sets(sets: &[Vec<String>]) -> String {
     sets.iter().map(|set| set.join(" + ")).collect::<Vec<_>>().join(", ")

@@ -41,7 +41,7 @@ impl ScenarioFlags {
 pub(crate) struct CommandFlags {
     /// Read HTTPS too, with a CA that the intercepted programs are told to trust for this run
     #[arg(long)]
-    decrypt: bool,
+    pub(crate) decrypt: bool,
     /// A program to run, such as a test suite or a server, with its arguments
     #[arg(last = true, value_name = "COMMAND")]
     pub(crate) command: Vec<String>,

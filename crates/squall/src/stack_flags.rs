@@ -27,6 +27,15 @@ impl StackFlags {
     /// The names of the flags, for the rules of other arguments.
     pub(crate) const NAMES: [&str; 2] = ["compose", "pods"];
 
+    /// The flags as they would be typed.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let compose = self.compose.iter().map(|project| match project {
+            Some(project) => format!("--compose={project}"),
+            None => "--compose".to_owned(),
+        });
+        compose.chain(self.pods.iter().map(|pods| format!("--pods={pods}"))).collect()
+    }
+
     /// `has_traffic` says whether the other flags give something to watch.
     pub(crate) fn stack(&self, grants: &Grants, has_traffic: bool) -> CommandResult<Option<Stack>> {
         let stack = match (&self.compose, &self.pods) {

@@ -21,6 +21,11 @@ pub struct Trial {
     pub amount: f64,
     pub faults: Vec<String>,
     pub landed: Vec<String>,
+    /// For `find`, what the varied fault acted on.
+    #[serde(skip)]
+    pub targets: Vec<String>,
+    #[serde(skip)]
+    pub seed: u64,
     pub verdict: Verdict,
     pub reason: String,
     /// What broke, such as `checkout.error_rate`.
@@ -53,6 +58,14 @@ pub struct Search {
     /// `Held` if the exit code is 0, and `Violated` if it is 3.
     pub verdict: Verdict,
     pub parameter: String,
+    /// The fault whose parameter was varied. `None` if that was the load's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<VariedFault>,
+    /// What the parameter's values count, in words. `None` for a plain number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<&'static str>,
+    /// The seed that `--seed` takes to repeat the search.
+    pub seed: u64,
     pub holds_at: Option<String>,
     pub breaks_at: Option<String>,
     pub shape: Shape,
@@ -76,6 +89,15 @@ pub struct Search {
     /// The whole output of the search, which goes into files of its own.
     #[serde(skip)]
     pub logs: Vec<Capture>,
+}
+
+/// The fault that `find` varied.
+#[derive(Clone, Debug, Serialize)]
+pub struct VariedFault {
+    pub name: String,
+    pub kind: String,
+    /// What the fault acted on. It is empty if the fault never started.
+    pub targets: Vec<String>,
 }
 
 /// The value given with `--require`, and the verdict at that value.

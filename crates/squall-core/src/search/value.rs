@@ -95,6 +95,17 @@ impl Vary {
 }
 
 impl Scale {
+    /// The unit in words, or `None` for a plain number.
+    pub fn unit(self) -> Option<&'static str> {
+        match self {
+            Self::Milliseconds => Some("time"),
+            Self::Kilobytes { is_rate: false } => Some("bytes"),
+            Self::Kilobytes { is_rate: true } => Some("bytes a second"),
+            Self::Percent => Some("percent"),
+            Self::Number => None,
+        }
+    }
+
     /// Formats a value with its unit, so that it parses back to the same value.
     pub fn write(self, value: f64) -> String {
         let is_short = |value: f64| number(value).parse() == Ok(value);

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use squall_core::units::format_duration;
 
+use crate::wording;
+
 const MAX_TIME_STEPS: f64 = 6.0;
 /// The least height of one step of a value axis, in pixels.
 const STEP_HEIGHT: u32 = 24;
@@ -73,18 +75,32 @@ impl TimeAxis {
         Span { from: self.at(from), to: self.at(to) }
     }
 
-    pub(super) fn ticks(self) -> Vec<(XPos, String)> {
+    pub(super) fn moment(self, x: XPos) -> f64 {
+        self.from + x.0 * self.length
+    }
+
+    /// The seconds between two ticks.
+    pub(super) fn step(self) -> f64 {
         let least = self.length / MAX_TIME_STEPS;
-        let step = match CLOCK_STEPS.into_iter().find(|step| *step >= least) {
+        match CLOCK_STEPS.into_iter().find(|step| *step >= least) {
             _ if least <= 0.5 => round_up(least),
             Some(step) => step,
             None => round_up(least / 3600.0) * 3600.0,
-        };
-        let first = (self.from / step).ceil();
+        }
+    }
+
+    pub(super) fn ticks(self) -> Vec<(XPos, String)> {
+        self.ticks_from(0.0, self.from + self.length)
+    }
+
+    /// Ticks that count from `origin`, for so many seconds.
+    pub(super) fn ticks_from(self, origin: f64, seconds: f64) -> Vec<(XPos, String)> {
+        let step = self.step();
+        let first = ((self.from - origin) / step).ceil().max(0.0);
         (0..=MAX_TIME_STEPS as u32)
             .map(|place| (first + f64::from(place)) * step)
-            .filter(|moment| *moment <= self.from + self.length)
-            .map(|moment| (self.at(moment), tick_label(moment)))
+            .filter(|elapsed| *elapsed <= seconds)
+            .map(|elapsed| (self.at(origin + elapsed), tick_label(elapsed)))
             .collect()
     }
 }
@@ -123,16 +139,23 @@ impl ValueAxis {
 }
 
 pub(super) fn latency_label(milliseconds: f64) -> String {
-    tick_label(milliseconds / 1e3)
+    wording::seconds(milliseconds / 1e3)
 }
 
-/// A round number in few characters, such as `2.5k`.
+pub(super) fn share_label(percent: f64) -> String {
+    wording::share(percent / 100.0)
+}
+
+/// A number to four significant digits and in few characters, such as `2.5k`.
 pub(super) fn compact(value: f64) -> String {
-    let scales = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")];
+    let rounded = |value: f64| format!("{value:.3e}").parse().unwrap_or(value);
+    let value = rounded(value);
+    let scales = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
     let (scale, suffix) = scales.into_iter().find(|(scale, _)| value.abs() >= *scale).unwrap_or((1.0, ""));
     match value.abs() {
-        1e-4..1e15 => format!("{}{suffix}", (value / scale * 1e4).round() / 1e4),
-        _ => format!("{value:.1e}"),
+        0.0 => "0".to_owned(),
+        1e-3..1e15 => format!("{}{suffix}", rounded(value / scale)),
+        _ => format!("{value:e}"),
     }
 }
 

@@ -4,20 +4,24 @@ use std::fmt::Write;
 
 use askama::Template;
 use squall_core::condition::Metric;
-use squall_core::result::{LoadPoint, LoadResult, MetricSeries, RunResult};
+use squall_core::result::{LoadPoint, LoadResult, MetricSeries, RunResult, SampleResult};
 
-use super::axis::{TimeAxis, ValueAxis, compact, latency_label};
+use super::axis::{TimeAxis, ValueAxis, compact, latency_label, share_label};
+use super::readings::{Columns, Figure, Readings};
 use super::series::PATH_WIDTH;
 use super::timeline::{Backdrop, Timeline};
 use crate::live::Point;
 use crate::wording::{condition, shorten};
 
 const PANEL_GAP: u32 = 34;
-const TALL: u32 = 130;
-const SHORT: u32 = 48;
+pub(super) const TALL: u32 = 130;
+pub(super) const SHORT: u32 = 48;
 /// The most lines in one panel, which is as many as the stylesheet has colours.
 const MAX_LINES: usize = 6;
 const COLUMNS: f64 = 500.0;
+const READINGS: f64 = 200.0;
+/// The CSS class of a line that is a limit, and so has no readings.
+const LIMIT: &str = "limit";
 /// How many times the usual time between two points counts as missing data.
 const GAP: f64 = 2.5;
 const LABEL_WIDTH: usize = 80;
@@ -26,7 +30,8 @@ const LABEL_WIDTH: usize = 80;
 #[template(path = "chart/lines.html")]
 pub(crate) struct LineChart {
     description: String,
-    backdrop: Backdrop,
+    pub(super) backdrop: Backdrop,
+    pub(super) readings: Readings,
     panels: Vec<Panel>,
     /// How many series were left out.
     hidden: usize,
@@ -35,6 +40,7 @@ pub(crate) struct LineChart {
 struct Panel {
     name: &'static str,
     top: u32,
+    axis: ValueAxis,
     ticks: Vec<(u32, String)>,
     lines: Vec<Drawn>,
 }
@@ -45,28 +51,28 @@ struct Drawn {
     path: String,
 }
 
-struct Line {
-    class: String,
+pub(super) struct Line {
+    pub(super) class: String,
     /// The line's name in the legend. An empty name is not listed.
-    label: String,
+    pub(super) label: String,
     /// Pairs of seconds since the start of the run and a value, in order of time.
-    points: Vec<(f64, f64)>,
+    pub(super) points: Vec<(f64, f64)>,
 }
 
-struct PanelPlan {
-    name: &'static str,
-    height: u32,
-    label: fn(f64) -> String,
-    lines: Vec<Line>,
+pub(super) struct PanelPlan {
+    /// What the panel measures. It is empty for the user's own numbers, whose unit is unknown.
+    pub(super) name: &'static str,
+    pub(super) height: u32,
+    pub(super) label: fn(f64) -> String,
+    pub(super) lines: Vec<Line>,
 }
 
 impl PanelPlan {
     fn of_traffic(latency: Vec<Line>, answered: Vec<Line>, errors: Vec<Line>) -> [Self; 3] {
-        let share = |share| format!("{}%", compact(share));
         [
             Self { name: "latency", height: TALL, label: latency_label, lines: latency },
             Self { name: "rps", height: SHORT, label: compact, lines: answered },
-            Self { name: "errors", height: SHORT, label: share, lines: errors },
+            Self { name: "errors", height: SHORT, label: share_label, lines: errors },
         ]
     }
 }
@@ -105,11 +111,12 @@ impl LineChart {
         let errors = vec![line("line-bad", "errors", 0.0, |point| point.figures.error_rate * 100.0)];
         let panels = PanelPlan::of_traffic(latency, answered, errors);
         let description = format!("The load over time: {} requests, {} failed", load.requests, load.failed);
-        Some(Self::new(
-            description,
-            panels.into_iter().skip(usize::from(!load.has_latencies)).collect(),
-            timeline,
-        ))
+        let panels = panels.into_iter().skip(usize::from(!load.has_latencies)).collect();
+        Some(Self::with_more_readings(description, panels, timeline, |columns| {
+            let period = |point: &LoadPoint| (point.offset_s, point.end_s);
+            columns.cover(load.series.iter().map(period));
+            columns.add("failed", &load.series, period, Figure::of_failed_requests);
+        }))
     }
 
     /// A chart for each probe that yielded numbers, with the limits that hypotheses set on them.
@@ -117,7 +124,9 @@ impl LineChart {
         let charts = result.probe_summary.iter().filter(|probe| probe.mode.repeats()).filter_map(|probe| {
             let own =
                 result.probes.iter().filter(|sample| sample.phase.is_some() && sample.name == probe.name);
-            let points: Vec<_> = own.filter_map(|sample| Some((sample.offset_s, sample.value?))).collect();
+            let own: Vec<&SampleResult> = own.collect();
+            let points: Vec<_> =
+                own.iter().filter_map(|sample| Some((sample.offset_s, sample.value?))).collect();
             let highest = points.iter().map(|(_, value)| *value).reduce(f64::max)?;
             let on_value = result.hypotheses.iter().filter(|each| each.metric == Metric::Value);
             let limits =
@@ -125,13 +134,16 @@ impl LineChart {
                     let limit = each.worst.threshold?;
                     let phase = probe.phases.iter().find(|phase| phase.name == each.phase)?;
                     let points = vec![(phase.from_s, limit), (phase.to_s, limit)];
-                    Some(Line { class: "line-bad".to_owned(), label: condition(each), points })
+                    Some(Line { class: LIMIT.to_owned(), label: condition(each), points })
                 });
             let values = Line { class: "line-0".to_owned(), label: "value".to_owned(), points };
             let lines = [values].into_iter().chain(limits).take(MAX_LINES).collect();
             let panel = PanelPlan { name: "", height: TALL, label: compact, lines };
             let description = format!("The value of {} over time: at most {highest}", probe.name);
-            Some((probe.name.as_str(), Self::new(description, vec![panel], timeline)))
+            let chart = Self::with_more_readings(description, vec![panel], timeline, |columns| {
+                columns.add("probe", &own, |sample| (sample.offset_s, sample.offset_s), Figure::of_failures);
+            });
+            Some((probe.name.as_str(), chart))
         });
         charts.collect()
     }
@@ -156,28 +168,67 @@ impl LineChart {
         result.metrics.chunk_by(|one, next| one.query == next.query).map(chart).collect()
     }
 
-    fn new(description: String, plans: Vec<PanelPlan>, timeline: &Timeline) -> Self {
+    /// Draws the panels. Each line gives its values to the chart's readings.
+    pub(super) fn new(description: String, plans: Vec<PanelPlan>, timeline: &Timeline) -> Self {
+        Self::with_more_readings(description, plans, timeline, |_| {})
+    }
+
+    fn with_more_readings(
+        description: String,
+        plans: Vec<PanelPlan>,
+        timeline: &Timeline,
+        add_readings: impl FnOnce(&mut Columns),
+    ) -> Self {
         let backdrop =
-            timeline.behind(plans.iter().map(|plan| PANEL_GAP + plan.height).sum::<u32>() - PANEL_GAP / 3);
-        let mut bottom = backdrop.top - PANEL_GAP / 3;
-        let panels = plans.into_iter().map(|PanelPlan { name, height, label, lines }| {
-            let top = bottom + PANEL_GAP;
-            bottom = top + height;
+            timeline.behind(plans.iter().map(|plan| PANEL_GAP + plan.height).sum::<u32>() - PANEL_GAP / 4);
+        let mut columns = Columns::new(timeline, READINGS);
+        let mut top = PANEL_GAP - PANEL_GAP / 4;
+        let mut panels = Vec::new();
+        for PanelPlan { name, height, label, lines } in plans {
             let values = lines.iter().flat_map(|line| &line.points).map(|(_, value)| *value);
-            let axis = ValueAxis::covering(values, top, bottom);
+            let axis = ValueAxis::covering(values, top, top + height);
+            // The user's own numbers are not rounded, since nothing says which of their digits matter.
+            let in_words = if name.is_empty() { in_full } else { label };
+            for line in lines.iter().filter(|line| line.class != LIMIT) {
+                columns.add(
+                    &line.label,
+                    &line.points,
+                    |point| (point.0, point.0),
+                    |column| Figure::of_values(column.iter().map(|point| point.1), axis, in_words),
+                );
+            }
             let drawn = |Line { class, label, points }| Drawn {
                 class,
                 label,
                 path: path(&points, timeline.axis, axis),
             };
-            Panel { name, top, ticks: axis.ticks(label), lines: lines.into_iter().map(drawn).collect() }
-        });
-        let panels = panels.collect();
-        Self { description, backdrop, panels, hidden: 0 }
+            panels.push(Panel {
+                name,
+                top,
+                axis,
+                ticks: axis.ticks(label),
+                lines: lines.into_iter().map(drawn).collect(),
+            });
+            top += height + PANEL_GAP;
+        }
+        add_readings(&mut columns);
+        Self { description, backdrop, readings: columns.finish(), panels, hidden: 0 }
+    }
+
+    pub(super) fn axis(&self, panel: usize) -> ValueAxis {
+        self.panels[panel].axis
     }
 
     fn lines(&self) -> impl Iterator<Item = &Drawn> {
         self.panels.iter().flat_map(|panel| &panel.lines)
+    }
+}
+
+/// A number with all the digits that arithmetic has not blurred.
+fn in_full(value: f64) -> String {
+    match value.abs() {
+        1e-6..1e15 => format!("{value:.14e}").parse().unwrap_or(value).to_string(),
+        _ => compact(value),
     }
 }
 

@@ -7,41 +7,42 @@ use squall_core::result::{ProbeSummary, RunResult, SampleResult};
 use squall_core::words::count;
 
 use super::axis::{Span, ValueAxis, XPos, latency_label};
+use super::readings::{Columns, Readings};
 use super::series::{Detail, PATH_WIDTH, Series, milliseconds};
 use super::timeline::{Backdrop, Timeline};
 use crate::wording::{seconds, time};
 
 const TIMEOUT_ROW: u32 = 18;
-const HEADROOM: u32 = 20;
+const HEADROOM: u32 = 26;
 const LATENCY_HEIGHT: u32 = 140;
 const ERRORS_GAP: u32 = 30;
 const ERRORS_HEIGHT: u32 = 36;
-const LABEL_HEIGHT: u32 = 14;
 /// How many times the slowest sample a limit may be and still be drawn. A higher one would flatten the data.
 const LIMIT_REACH: f64 = 5.0;
 const MAX_LIMITS: usize = 4;
 
 #[derive(Template)]
-#[template(path = "chart/probe.svg", escape = "html")]
+#[template(path = "chart/probe.html")]
 pub(crate) struct ProbeChart {
     description: String,
     backdrop: Backdrop,
+    readings: Readings,
+    latency_top: u32,
     latency_ticks: Vec<(u32, String)>,
     latency_path: String,
     pub(super) failures: Vec<(XPos, u32)>,
     pub(super) timeouts: Vec<XPos>,
-    pub(super) limits: Vec<LimitLine>,
+    limits: Vec<LimitLine>,
     errors_top: u32,
     sampled_path: String,
     errors_path: String,
 }
 
-pub(super) struct LimitLine {
+struct LimitLine {
     /// The span of the phase in which the limit applies.
     span: Span,
     y: u32,
     label: String,
-    label_y: u32,
 }
 
 impl ProbeChart {
@@ -70,9 +71,8 @@ impl ProbeChart {
 
     fn new(result: &RunResult, timeline: &Timeline, series: &Series) -> Self {
         let timeouts = series.timeouts();
-        let above = HEADROOM + if timeouts.is_empty() { 0 } else { TIMEOUT_ROW };
-        let backdrop = timeline.behind(above + LATENCY_HEIGHT + ERRORS_GAP + ERRORS_HEIGHT);
-        let top = backdrop.top + above;
+        let top = HEADROOM + if timeouts.is_empty() { 0 } else { TIMEOUT_ROW };
+        let backdrop = timeline.behind(top + LATENCY_HEIGHT + ERRORS_GAP + ERRORS_HEIGHT);
         let errors_top = top + LATENCY_HEIGHT + ERRORS_GAP;
 
         let answered = series.samples.iter().filter(|sample| !sample.timed_out);
@@ -85,6 +85,10 @@ impl ProbeChart {
         let latency = ValueAxis::covering([reach].into_iter(), top, top + LATENCY_HEIGHT);
 
         let (sampled_path, errors_path) = series.error_paths(errors_top + ERRORS_HEIGHT, ERRORS_HEIGHT);
+        let mut columns = Columns::new(timeline, series.detail.readings);
+        columns.add_samples("", series.samples, |sample| sample.offset_s, latency);
+        let line =
+            |Limit { milliseconds, span, label }| LimitLine { span, y: latency.at(milliseconds), label };
         Self {
             description: format!(
                 "Latency and errors of {} over time: {}, {} failed{}",
@@ -95,10 +99,12 @@ impl ProbeChart {
                     .map(|sample| format!(", slowest answer {}", time(sample.latency)))
                     .unwrap_or_default()
             ),
+            readings: columns.finish(),
+            latency_top: top,
             latency_ticks: latency.ticks(latency_label),
             latency_path: series.latency_path(latency),
             failures: series.failures(latency),
-            limits: place(limits, latency),
+            limits: limits.into_iter().map(line).collect(),
             timeouts,
             backdrop,
             errors_top,
@@ -126,22 +132,14 @@ fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
             let phase = series.probe.phases.iter().find(|phase| phase.name == hypothesis.phase)?;
             let metric = hypothesis.metric.name();
             let operator = hypothesis.operator.symbol();
-            let label = format!("{metric} {operator} {}", seconds(milliseconds / 1e3));
+            let label = format!(
+                "limit in {}: {metric} {operator} {}",
+                phase.name.label(),
+                seconds(milliseconds / 1e3)
+            );
             Some(Limit { milliseconds, span: series.time.span(phase.from_s, phase.to_s), label })
         })
         .collect();
     limits.sort_by(|one, other| one.milliseconds.total_cmp(&other.milliseconds));
     limits
-}
-
-/// Positions the limits' lines. Each label goes above its line, and above the label before it.
-fn place(limits: Vec<Limit>, latency: ValueAxis) -> Vec<LimitLine> {
-    let mut free = u32::MAX;
-    let lines = limits.into_iter().map(|Limit { milliseconds, span, label }| {
-        let y = latency.at(milliseconds);
-        let label_y = (y - 5).min(free);
-        free = label_y.saturating_sub(LABEL_HEIGHT);
-        LimitLine { span, y, label, label_y }
-    });
-    lines.collect()
 }

@@ -23,12 +23,14 @@ pub(super) struct Detail {
     line_columns: f64,
     mark_columns: f64,
     bars: f64,
+    pub(super) readings: f64,
 }
 
 impl Detail {
     pub(super) fn among(charts: usize) -> Self {
         let share = (20.0 / charts as f64).clamp(0.1, 1.0);
-        Self { line_columns: 500.0 * share, mark_columns: 70.0 * share, bars: 100.0 * share }
+        let readings = (1500.0 / charts as f64).clamp(20.0, 300.0);
+        Self { line_columns: 500.0 * share, mark_columns: 70.0 * share, bars: 100.0 * share, readings }
     }
 }
 

@@ -1,10 +1,13 @@
-//! The HTML report: one file that needs no network and runs no script.
+//! The HTML report: one file that needs no network, and reads well without its script.
 
+mod compare;
 mod faults;
 mod fixes;
+mod find;
 mod live;
 mod probes;
 mod prose;
+pub(crate) mod script;
 mod search;
 
 use askama::Template;
@@ -12,11 +15,14 @@ use squall_core::event::RunEnd;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 use squall_core::words::quote;
 
+pub use self::compare::{Compared, comparison_html};
 use self::faults::FaultCard;
 use self::fixes::Fixes;
+pub use self::find::{Reproduction, search_html};
 pub use self::live::live_html;
 use self::prose::Prose;
-pub use self::search::{exploration_html, search_html};
+pub use self::script::CHART_SCRIPT;
+pub use self::search::exploration_html;
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::failures::FailureReasons;
 use crate::ledger;

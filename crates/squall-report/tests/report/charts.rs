@@ -121,6 +121,10 @@ fn fifty_noisy_probes_under_twenty_faults_stay_small_and_legible() {
     let charts = charts(&page);
     assert_eq!(charts.len(), 51);
     assert_eq!(with_class(charts[0], "lane").len(), 20);
-    assert_eq!(with_class(charts[1], "shade").len(), 1, "overlapping faults are shaded once");
+    assert_eq!(
+        with_class(with_class(charts[1], "drawing")[0], "shade").len(),
+        1,
+        "overlapping faults are shaded once"
+    );
     assert_says(&text(charts[1]), &["20 faults"]);
 }

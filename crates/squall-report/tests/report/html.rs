@@ -62,7 +62,12 @@ fn users_text_stays_text_and_nothing_is_fetched() {
         .ending(RunEnd::failed(format!("{name}\n{name}")));
     let source = html(&run.judged());
     let page = parse(&source);
-    assert!(!page.descendants().any(|node| node.has_tag_name("script") || node.has_tag_name("img")));
+    let active = page.descendants().filter(|node| node.has_tag_name("script") || node.has_tag_name("img"));
+    assert_eq!(
+        active.map(|node| text(node).contains(squall_report::CHART_SCRIPT)).collect::<Vec<_>>(),
+        [true]
+    );
+    assert!(source.contains(" script-src 'sha256-"));
     assert!(!page.descendants().any(|node| node.has_attribute("src") || node.has_attribute("href")));
     assert!(!source.contains("url(") && !source.contains("@import") && !source.contains('\u{1b}'));
     assert!(source.contains("content=\"default-src 'none';"));

@@ -7,5 +7,6 @@ mod html;
 mod junit;
 mod markdown;
 mod progress;
+mod readings;
 mod runs;
 mod terminal;

@@ -8,7 +8,7 @@ use squall_core::exit::Exit;
 use squall_core::fault::Impact;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Override, Scenario};
-use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary};
+use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, VariedFault, Vary};
 use squall_core::units::format_duration;
 use squall_core::units::{Dur, Percent};
 use squall_core::words::{count, quote, suggest};
@@ -112,6 +112,7 @@ impl Find {
         let stop = self.run_at_any_pace(&mut progress, &mut runner).await.err();
         let is_spoilt = matches!(stop, Some(Stop::Spoilt(_)));
         let Progress { mut finder, client_timeout, .. } = progress;
+        let seed = runner.seed;
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
         // The failure may have shown only in the next trial's baseline.
@@ -144,6 +145,9 @@ impl Find {
             verdict,
             client_timeout: client_timeout.map(format_duration),
             parameter: vary.parameter.clone(),
+            fault: self.describe_fault(&trials),
+            unit: vary.scale.unit().or((vary.parameter == "load.rate").then_some("requests a second")),
+            seed,
             holds_at: boundary.holds_at.map(write),
             breaks_at: boundary.breaks_at.map(write),
             shape: boundary.shape,
@@ -160,6 +164,17 @@ impl Find {
             logs,
         };
         Ok((result, exit.max(verdict.exit())))
+    }
+
+    fn describe_fault(&self, trials: &[Trial]) -> Option<VariedFault> {
+        let name = self.varied_fault()?;
+        let fault = self.gentlest.scenario.experiment.faults.iter().find(|each| each.outline.name == name)?;
+        let targets = trials.iter().map(|trial| &trial.targets).rfind(|targets| !targets.is_empty());
+        Some(VariedFault {
+            name: name.to_owned(),
+            kind: fault.outline.kind.clone(),
+            targets: targets.cloned().unwrap_or_default(),
+        })
     }
 
     fn finder(&self) -> Finder {

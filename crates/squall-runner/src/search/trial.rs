@@ -34,6 +34,10 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         amount: 0.0,
         faults,
         landed,
+        targets: (result.fault_log.iter().find(|fault| Some(fault.name.as_str()) == subject))
+            .map(|fault| fault.targets.clone())
+            .unwrap_or_default(),
+        seed: result.seed,
         verdict,
         reason,
         cause: (verdict == Verdict::Violated).then(|| cause(result)),

@@ -32,7 +32,7 @@ pub(super) struct TrialRunner {
     pub(super) tolerates_unhealthy_baseline: bool,
     pub(super) settle: Duration,
     recover: Duration,
-    seed: u64,
+    pub(super) seed: u64,
     began: Instant,
     pub(super) calls: CallWatch,
     /// What the command called when it ran with no fault, if it was run.

@@ -61,6 +61,7 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route("/scenario", get(scenario))
         .route("/runs/{id}", get(run))
         .route("/page.js", asset("text/javascript; charset=utf-8", SCRIPT.to_owned()))
+        .route("/charts.js", asset("text/javascript; charset=utf-8", squall_report::CHART_SCRIPT.to_owned()))
         .route("/page.css", asset("text/css; charset=utf-8", [squall_report::STYLE, STYLE].concat()))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use squall_core::Error;
 use squall_core::exit::Exit;
 use squall_core::units::{Dur, Percent};
-use squall_report::Thresholds;
+use squall_report::{Compared, Thresholds};
 use squall_runner::{Failure, Trust};
 
 use crate::output::{self, CommandResult, Output};
@@ -15,7 +15,7 @@ use crate::reports::recorded;
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
-  squall compare main.json report.json --markdown comparison.md
+  squall compare main.json report.json --html comparison.html --markdown comparison.md
 
 Exit codes:
   0 no regression   3 regression   1 error   2 bad usage";
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// A p50 that grows by less is noise; 0 makes no allowance for noise or chance
     #[arg(long, value_name = "DURATION", default_value = "5ms", value_parser = duration)]
     noise_floor: Duration,
+    /// Also write a page with both runs on each chart
+    #[arg(long, value_name = "PATH")]
+    html: Option<PathBuf>,
     /// Also write a summary for a pull request
     #[arg(long, value_name = "PATH")]
     markdown: Option<PathBuf>,
@@ -56,9 +59,23 @@ fn duration(text: &str) -> Result<Duration, Error> {
     text.parse().map(|Dur(duration)| duration).map_err(|invalid| Error::failed(invalid.help))
 }
 
+/// Checks that the reports may be written. Under `--untrusted`, a page replaces only an earlier comparison.
+fn check_destinations(args: &Args, trust: Trust) -> CommandResult<()> {
+    if let Some(html) = &args.html {
+        reports::check_untrusted(html, "html", trust, || {
+            reports::head_of(html).contains("<title>Squall compare: ")
+        })?;
+    }
+    if let Some(markdown) = &args.markdown {
+        reports::check_untrusted(markdown, "md", trust, || false)?;
+    }
+    reports::check(args.html.iter().chain(&args.markdown), &[&args.base, &args.candidate])
+}
+
 pub(crate) fn execute(args: &Args, trust: Trust, output: Output) -> CommandResult {
-    let writable = reports::check(&args.markdown, &[&args.base, &args.candidate]);
-    crate::reports::stale::remove(args.markdown.as_deref().filter(|_| writable.is_ok()), trust);
+    let writable = check_destinations(args, trust);
+    let earlier = args.html.iter().chain(&args.markdown).filter(|_| writable.is_ok());
+    reports::stale::remove(earlier.map(PathBuf::as_path), trust);
     let base = recorded::read(&args.base)?;
     let candidate = recorded::read(&args.candidate)?;
     writable?;
@@ -71,6 +88,12 @@ pub(crate) fn execute(args: &Args, trust: Trust, output: Output) -> CommandResul
         Failure::error("nothing to compare: no probe or load has samples in the same phase of both reports")
             .help("compare two runs of one scenario; probes are matched by name")
     })?;
+    if let Some(path) = &args.html {
+        let [base_file, candidate_file] = [&args.base, &args.candidate].map(|file| file.to_string_lossy());
+        let runs =
+            [Compared { file: &base_file, run: &base }, Compared { file: &candidate_file, run: &candidate }];
+        reports::write(path, &squall_report::comparison_html(&comparison, runs))?;
+    }
     if let Some(path) = &args.markdown {
         reports::write(path, &squall_report::comparison_markdown(&comparison))?;
     }

@@ -9,7 +9,7 @@ use squall_runner::search::{Find, FindOptions};
 
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
-use crate::reports::{Renderings, SearchReports};
+use crate::reports::{Renderings, SearchReports, reproduction};
 use crate::subject::Start;
 
 pub(crate) const AFTER_HELP: &str = "\
@@ -20,6 +20,9 @@ Example:
 Exit codes:
   0 searched   3 none of the range holds, --require not met, or a failure outlived its fault
   4 inconclusive   others as for `run`";
+
+/// The default of `--precision`.
+pub(crate) const USUAL_PRECISION: Percent = Percent(10.0);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -69,7 +72,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     let text = excerpts + &lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n");
     let renderings = Renderings {
         text,
-        html: squall_report::search_html(&result),
+        html: squall_report::search_html(&result, &reproduction::of(args, &result, invocation)),
         junit: squall_report::search_junit(&result, reports.elapsed()),
         markdown: squall_report::search_markdown(&result),
         logs: &result.logs,

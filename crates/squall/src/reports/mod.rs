@@ -6,6 +6,7 @@ mod file;
 pub(crate) mod findings;
 mod logs;
 pub(crate) mod recorded;
+pub(crate) mod reproduction;
 mod search;
 pub(crate) mod stale;
 mod summary;

@@ -181,3 +181,30 @@ fn a_few_very_slow_requests_in_many_are_a_regression() {
     );
     compare(&sandbox, &with_slow(0), &with_slow(5), &[]).exits(0);
 }
+
+#[test]
+fn the_page_leads_with_the_regressions_and_replaces_only_what_it_may() {
+    let sandbox = Sandbox::new();
+    let [base, slow] = [20.0, 90.0].map(|latency| foreign_report(&[latency; 400]));
+    compare(&sandbox, &base, &slow, &["--html", "page.html"]).exits(3);
+    let page = sandbox.read("page.html");
+    let place = |text: &str| page.find(text).unwrap_or_else(|| panic!("no {text} in {page}"));
+    let order = [
+        "id=\"regressions\"",
+        "<td>20ms</td><td>90ms</td><td>+350%</td>",
+        "line line-before",
+        "errors in inject",
+    ];
+    assert!(order.map(place).is_sorted() && !page.contains("hunter2") && !page.contains("did not land"));
+
+    compare(&sandbox, &base, &base, &["--untrusted", "--html", "page.html"]).exits(0);
+    assert!(!sandbox.read("page.html").contains("id=\"regressions\""));
+    for (flag, path) in [("--html", "index.html"), ("--html", "notes.txt"), ("--markdown", "README.md")] {
+        sandbox.write(path, "precious");
+        compare(&sandbox, &base, &base, &["--untrusted", flag, path]).exits(2);
+        assert_eq!(sandbox.read(path), "precious");
+    }
+    compare(&sandbox, &base, &base, &["--html", "base.json"]).exits(2).says("would replace");
+    compare(&sandbox, &base, &json!({}), &["--html", "page.html"]).exits(1);
+    assert!(!sandbox.has("page.html"), "a failed comparison leaves no earlier pass");
+}

@@ -58,5 +58,5 @@ fn hostile_names_show_as_text_in_a_browser() {
         .arg(sandbox.path("report.html"));
     let page = sandbox.start_command(&mut chromium).finish().exits(0).stdout;
     assert!(page.contains("&lt;script&gt;document.title") && page.contains("<svg"), "{page}");
-    assert!(!page.contains("<script") && !page.contains("<img") && !page.contains("<title>taken"));
+    assert!(!page.contains("<script>") && !page.contains("<img") && !page.contains("<title>taken"));
 }

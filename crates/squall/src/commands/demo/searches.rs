@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use squall_core::exit::Exit;
-use squall_core::units::{Dur, Percent};
+use squall_core::units::Dur;
 use squall_runner::{Failure, Invocation};
 
 use super::write_scenario;
@@ -25,7 +25,7 @@ pub(super) async fn find(folder: &Path, invocation: &Invocation, output: Output)
     let search = flags(folder, "find", include_str!("find.yaml"), &format!("--vary {RANGE}"))?;
     let args = find::Args {
         vary: RANGE.parse().map_err(Failure::error)?,
-        precision: Percent(10.0),
+        precision: find::USUAL_PRECISION,
         require: None,
         search,
     };

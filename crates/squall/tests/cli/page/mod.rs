@@ -2,6 +2,7 @@
 
 mod api;
 mod browser;
+mod charts;
 mod live;
 
 use std::io::{BufRead, BufReader, Read, Write};

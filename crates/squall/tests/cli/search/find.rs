@@ -287,3 +287,77 @@ fn the_demo_finds_the_shops_timeout() {
     let found = Sandbox::new().squall(&["demo", "find", "--output", "json"]).exits(0).json();
     assert_eq!(found["shape"], "boundary", "{found:#}");
 }
+
+/// The text of the element of `find.html` that has this id.
+fn on_the_page(sandbox: &Sandbox, id: &str) -> String {
+    let source = sandbox.read("reports/find.html");
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    let page = roxmltree::Document::parse_with_options(&source, options).unwrap();
+    let element = page.descendants().find(|node| node.attribute("id") == Some(id)).unwrap();
+    element.descendants().filter(roxmltree::Node::is_text).filter_map(|node| node.text()).collect()
+}
+
+/// Pastes a command into a shell in which `squall` is the program under test.
+fn paste(sandbox: &Sandbox, command: &str, variables: &[(&str, &str)]) -> Finished {
+    let script = format!("squall() {{ \"$0\" \"$@\"; }}; {command}");
+    let mut shell = sandbox.command("sh");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_squall")]).envs(variables.iter().copied());
+    sandbox.start_command(&mut shell).finish()
+}
+
+#[test]
+fn the_page_names_the_fault_and_its_commands_break_the_service_again() {
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = impatient(500);
+    sandbox.write("it's a shop.yaml", yaml);
+    let flags = "--vary slow.delay=10ms..1s --precision 100% --set slow.duration=400ms --allow-target *.test --seed 7";
+    let args: Vec<&str> = ["find", "it's a shop.yaml"].into_iter().chain(flags.split(' ')).collect();
+    sandbox.squall(&args).exits(0);
+    let facts = on_the_page(&sandbox, "reproduce");
+    for fact in ["slow http.latency", "proxy dep", "delay of slow (time)"] {
+        assert!(facts.contains(fact), "{facts}");
+    }
+    let curve = on_the_page(&sandbox, "curve");
+    assert!(curve.contains(" 0%") && !curve.contains("e0"), "{curve}");
+
+    let breaks = sandbox.json("reports/find.json")["breaksAt"].as_str().unwrap().to_owned();
+    let command = on_the_page(&sandbox, "breaking-point");
+    assert!(command.contains(&format!("slow.duration=400ms --set slow.delay={breaks} ")), "{command}");
+    paste(&sandbox, &command, &[]).exits(3);
+    assert_eq!(sandbox.report()["faultLog"][0]["tunables"]["delay"], breaks);
+
+    let command = on_the_page(&sandbox, "search");
+    let expected = r"squall find 'it'\''s a shop.yaml' --set slow.duration=400ms --vary slow.delay=10ms..1s --precision 100% --seed 7 '--allow-target=*.test'";
+    assert_eq!(command, expected);
+    paste(&sandbox, &command, &[]).exits(0).says("breaks at");
+}
+
+#[test]
+fn the_commands_on_the_page_take_their_secrets_from_variables() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let listen = free_address();
+    let yaml = format!(
+        "apiVersion: squall/v1\nmetadata: {{name: client}}\n\
+         proxies: [{{name: dep, listen: '{listen}', upstream: '{}', calledFromOutside: true}}]\n\
+         faults: [{{name: slow, kind: http.latency, params: {{proxy: dep, delay: 1ms}}}}]\n",
+        upstream.address
+    );
+    sandbox.write("a.yaml", yaml);
+    let url = format!("http://{listen}/");
+    let own = ["find", "a.yaml", "--vary", "slow.delay=10ms..3s", "--precision", "100%", "--timeout", "30s"];
+    let set = ["--set", "slow.match.headers={X-Api-Key: hunter2hunter2}", "--"];
+    let client = ["curl", "-sf", "--noproxy", "*", "-m", "0.5", "-H", "X-Api-Key: hunter2hunter2", &url];
+    sandbox.squall(&[&own[..], &set, &client].concat()).exits(0).says("breaks at");
+    assert!(!sandbox.read("reports/find.html").contains("hunter2"));
+
+    let command = on_the_page(&sandbox, "breaking-point");
+    let secrets = [("SQUALL_SET_1", "{X-Api-Key: other secret}"), ("SQUALL_SECRET_1", "other secret")];
+    assert!(
+        secrets
+            .iter()
+            .all(|(name, _)| on_the_page(&sandbox, "reproduce").contains(&format!("set {name} to")))
+    );
+    paste(&sandbox, &command, &secrets).exits(3).says("breaks at");
+    assert_eq!(on_the_page(&sandbox, "breaking-point"), command, "the page that gave the command stays");
+}
