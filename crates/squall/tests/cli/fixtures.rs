@@ -2,7 +2,22 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::support::{Sandbox, repository};
+
+/// Asserts that everything that was kept is still there. A later version may add fields, at any depth.
+fn assert_keeps(now: &Value, kept: &Value, path: &str) {
+    match (now, kept) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().for_each(|(key, kept)| assert_keeps(&now[key], kept, &format!("{path}.{key}")));
+        }
+        (Value::Array(now), Value::Array(kept)) if now.len() == kept.len() => {
+            now.iter().zip(kept).for_each(|(now, kept)| assert_keeps(now, kept, &format!("{path}[]")));
+        }
+        _ => assert_eq!(now, kept, "{path}"),
+    }
+}
 
 #[test]
 fn each_kept_journal_report_and_recording_opens() {
@@ -22,14 +37,11 @@ fn each_kept_journal_report_and_recording_opens() {
         let judged_again =
             sandbox.squall(&["report", kept["runId"].as_str().unwrap(), "--output", "json"]).exits(0).json();
         let read = sandbox.squall(&["report", "--file", "kept.json", "--output", "json"]).exits(0).json();
-        // A later version may add fields, and its reason also names the fault.
-        let without_fault =
-            |reason: &serde_json::Value| reason.as_str().unwrap().replace(" under fault `slow`", "");
-        assert_eq!(without_fault(&judged_again["reason"]), without_fault(&kept["reason"]));
-        for (field, value) in kept.as_object().unwrap() {
-            assert_eq!(&read[field], value, "{field}");
-            assert!(field == "reason" || &judged_again[field] == value, "{field}: {}", judged_again[field]);
-        }
+        assert_keeps(&read, &kept, "read");
+        // The reason of a run that is judged again also names its fault.
+        let mut expected = kept.clone();
+        expected["reason"] = kept["reason"].as_str().unwrap().replace("ms, where", "ms under fault `slow`, where").into();
+        assert_keeps(&judged_again, &expected, "judged again");
         assert_eq!(sandbox.status("by-hand")["status"], "undone");
         let checked =
             sandbox.squall(&["stream", "validate", "kept.ndjson", "--output", "json"]).exits(0).json();

@@ -113,13 +113,13 @@ fn charts_can_be_read_by_any_means_and_their_labels_have_room() {
     let sandbox = Sandbox::new();
     let upstream = Server::healthy();
     let rest = format!(
-        "recover: 500ms\nhypotheses: [p95 < 20ms, p50 < 21ms]\nload: {{url: 'http://{}/', rate: 20}}",
+        "hypotheses: [p95 < 20ms, p50 < 21ms]\nload: {{rate: 20, requests: {{url: 'http://{}/'}}}}",
         upstream.address
     );
     let yaml = proxied(&upstream.address, "http.latency", "delay: 40ms", &rest)
         .replace("name: fault", &format!("name: {LONG_NAME}"))
         .replace("name: api", &format!("name: \"{HOSTILE}\""));
-    sandbox.run(&yaml, &["--run-id", "drawn"]).exits(3);
+    sandbox.run(&yaml, &[]).exits(3);
     let report = sandbox.report();
 
     let mut pages = vec!["find.html".to_owned(), "compare.html".to_owned()];
@@ -138,7 +138,7 @@ fn charts_can_be_read_by_any_means_and_their_labels_have_room() {
     for tab in Tab::in_each_browser() {
         tab.open_file(&sandbox.path("find.html"));
         check_readings(&tab);
-        tab.open(&format!("http://{address}/runs/drawn"));
+        tab.open(&format!("http://{address}/runs/{}", report["runId"].as_str().unwrap()));
         tab.call(json!(["hover", ".drawing", 0.5, 0.5]));
         tab.wait_for_text(".tooltip", "inject");
         tab.evaluate("document.querySelector('main').replaceChildren()");
