@@ -169,11 +169,18 @@ pub(crate) fn shorten(text: &str, width: usize) -> String {
     console::truncate_str(&squall_core::words::printable(text), width, "…").into_owned()
 }
 
-/// The parameter that `find` varied, with its unit, as in `delay of slow (time)`.
+/// The parameter that `find` varied, with the units of its values, as in `delay of slow, in ms and s`.
 pub(crate) fn varied(search: &squall_core::search::Search) -> String {
     let owner = search.fault.as_ref().map_or("load", |fault| &fault.name);
     let key = search.parameter.strip_prefix(owner).and_then(|rest| rest.strip_prefix('.'));
-    let unit = search.unit.map(|unit| format!(" ({unit})")).unwrap_or_default();
+    let values = search.trials.iter().filter_map(|trial| trial.value.as_deref());
+    let suffixes =
+        values.map(|value| value.trim_start_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)));
+    let mut units: Vec<&str> = suffixes.filter(|suffix| !suffix.is_empty()).collect();
+    units.sort_unstable();
+    units.dedup();
+    let unit = if units.is_empty() { search.unit.map(str::to_owned) } else { Some(units.join(" and ")) };
+    let unit = unit.map(|unit| format!(", in {unit}")).unwrap_or_default();
     format!("{} of {owner}{unit}", key.unwrap_or(&search.parameter))
 }
 

@@ -73,8 +73,8 @@ impl<'a> Overlay<'a> {
         placed.iter().flatten().next()?;
         let moment = |run: usize, sample: &SampleResult| moment(run, sample).unwrap_or_default();
         let latency = lines(true, |run| {
-            let passed = placed[run].iter().filter(|sample| sample.ok);
-            passed.map(|sample| (moment(run, sample), milliseconds(sample))).collect()
+            let answered = placed[run].iter().filter(|sample| !sample.timed_out);
+            answered.map(|sample| (moment(run, sample), milliseconds(sample))).collect()
         });
         let errors = lines(false, |run| {
             let size = placed[run].len().div_ceil(ERROR_POINTS).max(SAMPLES_PER_POINT);

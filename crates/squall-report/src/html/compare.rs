@@ -101,7 +101,7 @@ struct Check<'a> {
 impl<'a> Check<'a> {
     fn of(row: &'a Row) -> Self {
         let subject = match source_of(row) {
-            None => return Self { row, subject: "the run", what: row.metric.to_owned(), figures: None },
+            None => return Self { row, subject: row.metric, what: String::new(), figures: None },
             Some(Source::Probe(name)) => name,
             Some(Source::Load) => "load",
             Some(Source::Pooled) => "all probes",

@@ -191,7 +191,7 @@ fn the_page_leads_with_the_regressions_and_replaces_only_what_it_may() {
     let place = |text: &str| page.find(text).unwrap_or_else(|| panic!("no {text} in {page}"));
     let order = [
         "id=\"regressions\"",
-        "<td>20ms</td><td>90ms</td><td>+350%</td>",
+        "<td>20ms</td><td>90ms</td><td class=\"change\">+350%</td>",
         "line line-before",
         "errors in inject",
     ];

@@ -314,7 +314,7 @@ fn the_page_names_the_fault_and_its_commands_break_the_service_again() {
     let args: Vec<&str> = ["find", "it's a shop.yaml"].into_iter().chain(flags.split(' ')).collect();
     sandbox.squall(&args).exits(0);
     let facts = on_the_page(&sandbox, "reproduce");
-    for fact in ["slow http.latency", "proxy dep", "delay of slow (time)"] {
+    for fact in ["slow http.latency", "proxy dep", "delay of slow, in ms and s"] {
         assert!(facts.contains(fact), "{facts}");
     }
     let curve = on_the_page(&sandbox, "curve");
