@@ -172,6 +172,12 @@ impl SharedEnvironment {
         Some(map)
     }
 
+    /// Who has called the scenario's intercepting proxies so far. One proxy may come several times. The names of the
+    /// callers are not redacted.
+    pub fn listed_dependencies(&self) -> Vec<squall_core::map::Dependency> {
+        self.environment.interception.listed_dependencies()
+    }
+
     /// What has gone wrong with decryption so far.
     pub fn interception_warnings(&self) -> Vec<String> {
         self.environment

@@ -203,6 +203,7 @@ impl Proxy {
             total: calls.load(Ordering::Relaxed)
                 + connections.load(Ordering::Relaxed)
                 + self.traffic()[0].received,
+            connections: connections.load(Ordering::Relaxed),
             calls: census.get().map(Census::read).unwrap_or_default(),
             dialect: database.dialect(),
         }

@@ -114,6 +114,7 @@ impl Chart {
             connections: tally.connections,
             failed_connections: tally.failed,
             requests: (protocol.is_http() || calls > 0).then_some(calls),
+            rate: None,
             routes: Route::commonest(routes),
             statements: Statement::commonest(statements),
             callers: vec![caller.name.clone()],

@@ -304,6 +304,7 @@ impl Atlas {
             connections: entry.connections,
             failed_connections: entry.failed,
             requests: (protocol.is_http() || entry.requests > 0).then_some(entry.requests),
+            rate: None,
             routes,
             statements,
             callers: callers.into_iter().collect(),

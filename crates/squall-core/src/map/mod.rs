@@ -5,15 +5,18 @@
 mod atlas;
 mod blind;
 mod names;
+mod rate;
 mod route;
 mod server;
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 pub use atlas::{Atlas, Listener};
 pub use blind::{Blind, Unseen};
 pub use names::{command_name, make_unique, program_name};
+pub use rate::{Counted, Rate};
 pub use route::route_of;
 use serde::{Deserialize, Serialize};
 pub use server::{Edge, Server};
@@ -33,6 +36,15 @@ pub struct Map {
     /// How many trapped calls a signal interrupted. `unseen` says so too.
     #[serde(skip)]
     pub interrupted_calls: u64,
+}
+
+impl Map {
+    /// Gives each dependency its rate, for a map that took this long to make, with no fault.
+    pub fn measure_rates(&mut self, watched: Duration) {
+        for each in &mut self.dependencies {
+            each.rate = Rate::measure(each.requests.unwrap_or(0), each.connections, watched);
+        }
+    }
 }
 
 /// How a command's connections are brought to the proxy.
@@ -58,6 +70,9 @@ pub struct Dependency {
     pub failed_connections: u64,
     /// The number of requests or statements. `None` unless Squall has read them.
     pub requests: Option<u64>,
+    /// `None` if nothing reached it while the map was made, as when it was first called under a fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
     /// The commonest routes first.
     pub routes: Vec<Route>,
     /// The commonest statements first.

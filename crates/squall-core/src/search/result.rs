@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Class, FindingId, Grade, Shape};
 use crate::event::Symptom;
-use crate::map::Map;
+use crate::map::{Map, Rate, WireProtocol};
 use crate::output::{Capture, Excerpt};
 use crate::result::Verdict;
 
@@ -159,6 +159,8 @@ pub struct Finding {
     /// The id of the stored run that the evidence is from.
     pub run_id: String,
     pub faults: Vec<String>,
+    /// Where each of `faults` acts, in the same order.
+    pub sites: Vec<FaultSite>,
     /// The path of the scenario that reproduces the finding.
     pub scenario: String,
     pub cause: String,
@@ -178,6 +180,33 @@ pub struct Finding {
     pub output: Vec<Excerpt>,
 }
 
+/// What one fault acts on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase", tag = "on", content = "name")]
+pub enum FaultSite {
+    /// The calls through this proxy.
+    Calls(String),
+    /// The containers or pods behind this proxy.
+    Server(String),
+    /// This service of the scenario.
+    Service(String),
+    /// Anything else, such as the machine's CPU.
+    System,
+}
+
+/// What reached one of a scenario's proxies during a search.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    /// The upstream's `HOST:PORT`. A proxy with `into` has none.
+    pub address: Option<String>,
+    pub protocol: WireProtocol,
+    /// As on a map. They are known only for a proxy that intercepts its connections.
+    pub callers: Vec<String>,
+    /// `None` if nothing reached the proxy before the first trial.
+    pub rate: Option<Rate>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Dependency {
@@ -192,11 +221,21 @@ pub struct Dependency {
     /// Why it got no fault, if it got none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spared: Option<&'static str>,
+    /// `None` if nothing called it, and in a search that has a map, which tells the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
 }
 
 impl Dependency {
     pub fn new(proxy: &str, grade: Grade) -> Self {
-        Self { proxy: proxy.to_owned(), grade, called_when: Vec::new(), client_timeout: None, spared: None }
+        Self {
+            proxy: proxy.to_owned(),
+            grade,
+            called_when: Vec::new(),
+            client_timeout: None,
+            spared: None,
+            traffic: None,
+        }
     }
 
     pub fn meaning(&self) -> String {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use squall_core::address::HostPort;
 use squall_core::event::EventKind;
-use squall_core::map::{Atlas, Blind, Map, Method};
+use squall_core::map::{Atlas, Blind, Dependency, Map, Method};
 use squall_core::scenario::Environment;
 use squall_core::{Error, failed};
 use squall_intercept::{Trap, TrapError};
@@ -168,6 +168,11 @@ impl Interception {
 
     pub(crate) fn warnings(&self) -> Vec<String> {
         self.0.as_ref().map(|active| active.switchboard.warnings()).unwrap_or_default()
+    }
+
+    /// The programs that have called each of the scenario's intercepting proxies, and what they spoke.
+    pub(crate) fn listed_dependencies(&self) -> Vec<Dependency> {
+        self.0.as_deref().map(|active| active.switchboard.listed_dependencies()).unwrap_or_default()
     }
 
     pub(crate) async fn map(&self) -> Option<Map> {

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use squall_core::Error;
 use squall_core::address::HostPort;
-use squall_core::map::{Atlas, Blind, Listener, Map, Method, Process, WireProtocol, place_of};
+use squall_core::map::{Atlas, Blind, Dependency, Listener, Map, Method, Process, WireProtocol, place_of};
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::{Discovery, Environment};
 use squall_core::words::quote;
@@ -172,6 +172,12 @@ impl Switchboard {
             }
         }
         map
+    }
+
+    pub(super) fn listed_dependencies(&self) -> Vec<Dependency> {
+        let mut all = self.lock().atlas.draw(Method::Seccomp, &self.reserved).dependencies;
+        all.retain(|each| self.reserved.contains(&each.name));
+        all
     }
 
     /// The proxy that an attempt belongs to, if its address alone tells.

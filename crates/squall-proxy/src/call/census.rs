@@ -19,6 +19,7 @@ pub type RouteOf = fn(&str, bool) -> String;
 pub struct Activity {
     /// A number that grows with each connection, each call and each byte from a client.
     pub total: u64,
+    pub connections: u64,
     /// The calls since [`crate::Proxy::start_census`]. The path of a request is its route.
     pub calls: BTreeMap<CallName, CallCount>,
     /// The database that the upstream has turned out to be.

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use squall_core::event::{Event, EventKind, Sink};
-use squall_core::map::route_of;
+use squall_core::map::{Rate, route_of};
 use squall_proxy::{Activity, CallName, ProxySet};
 
 /// A proxy's name, with one of its routes or statements or with `None` for anything that reaches it.
@@ -15,6 +16,14 @@ pub(super) type Calls = BTreeSet<Call>;
 pub(super) struct CallWatch {
     proxies: Arc<ProxySet>,
     names: Vec<String>,
+    /// How often each proxy was called with no fault.
+    rates: BTreeMap<String, Rate>,
+}
+
+/// The calls and the connections that each proxy had had at some moment.
+pub(super) struct Reading {
+    taken: Instant,
+    totals: Vec<(u64, u64)>,
 }
 
 /// How often each call had been made by some moment.
@@ -23,7 +32,7 @@ pub(super) struct Counts(BTreeMap<Call, u64>);
 
 impl CallWatch {
     pub(super) fn new(proxies: Arc<ProxySet>) -> Self {
-        Self { proxies, names: Vec::new() }
+        Self { proxies, names: Vec::new(), rates: BTreeMap::new() }
     }
 
     pub(super) fn follow(&mut self, name: &str) {
@@ -46,6 +55,30 @@ impl CallWatch {
             parts.chain([((name.clone(), None), total)])
         });
         Counts(each.collect())
+    }
+
+    pub(super) fn reading(&self) -> Reading {
+        let totals = self.names.iter().map(|name| {
+            let Activity { calls, connections, .. } = self.activity(name);
+            (calls.values().map(|count| count.calls).sum(), connections)
+        });
+        Reading { taken: Instant::now(), totals: totals.collect() }
+    }
+
+    /// Takes the time since `earlier`, in which there was no fault, for the rates of the proxies that have none yet.
+    pub(super) fn measure_rates(&mut self, earlier: &Reading) {
+        let now = self.reading();
+        for (name, (after, before)) in self.names.iter().zip(now.totals.iter().zip(&earlier.totals)) {
+            if let Some(rate) =
+                Rate::measure(after.0 - before.0, after.1 - before.1, now.taken - earlier.taken)
+            {
+                self.rates.entry(name.clone()).or_insert(rate);
+            }
+        }
+    }
+
+    pub(super) fn rate(&self, name: &str) -> Option<Rate> {
+        self.rates.get(name).copied()
     }
 
     /// The calls since `earlier`.

@@ -151,6 +151,7 @@ fn grades(
         Dependency {
             called_when: causes.iter().map(places).collect(),
             client_timeout: lab.client_timeouts.get(name).copied().map(format_duration),
+            traffic: (was_called && lab.explore.subject.survey.is_none()).then(|| lab.traffic_through(proxy)),
             ..Dependency::new(name, grade)
         }
     });
@@ -197,6 +198,7 @@ impl Laboratory {
             command: String::new(),
             run_id: trial.run_id.clone(),
             faults: self.catalog().names_of(&sets[0]),
+            sites: sets[0].iter().map(|member| self.site_of(*member)).collect(),
             scenario: String::new(),
             cause: trial.cause.clone().unwrap_or_else(|| {
                 if id.harm == Harm::Crash { "its health afterwards" } else { "the calls to the dependency" }

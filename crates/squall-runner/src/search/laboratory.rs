@@ -140,10 +140,11 @@ impl Laboratory {
             Default::default();
         experiment.baseline += self.explore.options.duration.0;
         experiment.load.iter_mut().for_each(|load| load.outline.start = Phase::Steady);
-        let before = self.runner.calls.counts();
+        let (before, reading) = (self.runner.calls.counts(), self.runner.calls.reading());
         self.runner
             .complete(&loaded, Extent::Ordinary { ends_early: false, watches_services: false })
             .await?;
+        self.runner.calls.measure_rates(&reading);
         Ok(self.runner.seen_since(&before))
     }
 

@@ -16,6 +16,7 @@ mod laboratory;
 mod mapped;
 mod outages;
 mod signs;
+mod sites;
 mod subject;
 mod targets;
 mod trial;

@@ -106,8 +106,9 @@ impl TrialRunner {
             })?;
             let mut calls_of_command = None;
             if experiment.command.is_some() && runs_command {
-                let before = calls.counts();
+                let (before, reading) = (calls.counts(), calls.reading());
                 let clean = environment.run_clean(Echo::Nowhere, false, std::future::pending()).await;
+                calls.measure_rates(&reading);
                 subject.limit_command(&clean.map_err(Failure::error)?)?;
                 calls_of_command = Some(calls.since(&before));
             }

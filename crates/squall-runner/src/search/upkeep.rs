@@ -151,7 +151,7 @@ impl TrialRunner {
 
     /// Sends the scenario's requests with no fault, and tells their calls from those of the background.
     pub(super) async fn learn_calls(&mut self, rounds: usize) -> Result<CleanCalls> {
-        let first = self.calls.counts();
+        let (first, reading) = (self.calls.counts(), self.calls.reading());
         let mut steady: Option<BTreeMap<Call, u64>> = None;
         for _ in 0..if self.calls.follows_any() { rounds } else { 0 } {
             let before = self.calls.counts();
@@ -166,6 +166,7 @@ impl TrialRunner {
             });
             steady = Some(fewest.collect());
         }
+        self.calls.measure_rates(&reading);
         let times = steady.unwrap_or_default();
         self.upkeep.steady = times.keys().cloned().collect();
         Ok(CleanCalls { steady: self.upkeep.steady.clone(), seen: self.seen_since(&first), times })

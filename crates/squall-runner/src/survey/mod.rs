@@ -4,7 +4,7 @@ mod document;
 mod stack;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use squall_core::address::HostPort;
@@ -120,12 +120,14 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
         };
         interruption = unless_stopped(&stage.session, limit).await.err();
     };
+    let began = Instant::now();
     let clean = match stage.environment.run_clean(echo, options.duration.is_none(), until).await {
         Ok(clean) => clean,
         Err(error) => {
             return Err(stage.give_up(Failure::error(error.redacted(&loaded.scenario.redactor))).await);
         }
     };
+    let watched = began.elapsed();
     for warning in stage.environment.interception_warnings() {
         invocation.notify(Notice::Warning(squall_core::Error::failed(warning)));
     }
@@ -134,6 +136,7 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
     let (Some(mut map), Exit::Success) = (map, exit) else {
         return Err(Failure::new(Exit::LeftBehind, "the command could not be ended"));
     };
+    map.measure_rates(watched);
     map.dependencies.iter_mut().for_each(|dependency| apply_grants(dependency, &options.grants));
     let (discovery, callers, script) = (Some(discovery), Vec::new(), Some(script));
     Ok(Survey {

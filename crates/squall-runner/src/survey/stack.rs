@@ -1,5 +1,7 @@
 //! Watches a Compose project or some pods, which are already running, and maps the calls between them.
 
+use std::time::Instant;
+
 use squall_core::diagnostic::Origin;
 use squall_core::exit::Exit;
 use squall_core::map::Unseen;
@@ -39,6 +41,8 @@ pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stac
         "the connections that are open already are reset, so that they are made again where Squall sees them",
     ));
 
+    // Calls count from when the first proxy has moved in.
+    let began = Instant::now();
     let stage = Stage::open(&invocation, &loaded, &options.grants, 0).await?;
     let watching = async {
         let Some(duration) = options.duration else {
@@ -53,10 +57,12 @@ pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stac
         Err(interruption) => (Nature::KeepsRunning, Some(interruption)),
     };
     let map = stage.environment.map().await;
+    let watched = began.elapsed();
     let exit = stage.tear_down(interruption.as_ref().map(Failure::to_string)).await;
     let (Some(mut map), Exit::Success) = (map, exit) else {
         return Err(Failure::new(Exit::LeftBehind, "the watch could not be ended"));
     };
+    map.measure_rates(watched);
     map.complete &= unwatched.is_empty();
     map.unseen.extend(unwatched);
     Ok(Survey {
