@@ -209,6 +209,11 @@ impl GrantFlags {
             .collect()
     }
 
+    /// The flags for the end of a command that a person is to paste, each after a space.
+    pub(crate) fn for_shell(&self) -> String {
+        self.words().iter().map(|word| format!(" {}", squall_core::words::shell_word(word))).collect()
+    }
+
     pub(crate) fn grants(&self) -> Grants {
         Grants {
             targets: self.allow_target.clone(),

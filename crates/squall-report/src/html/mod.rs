@@ -1,14 +1,15 @@
 //! The HTML report: one file that needs no network, and reads well without its script.
 
 mod compare;
+mod explore;
 mod faults;
 mod fixes;
 mod find;
 mod live;
+mod map;
 mod probes;
 mod prose;
 pub(crate) mod script;
-mod search;
 
 use askama::Template;
 use squall_core::event::RunEnd;
@@ -16,13 +17,14 @@ use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 use squall_core::words::quote;
 
 pub use self::compare::{Compared, comparison_html};
+pub use self::explore::exploration_html;
 use self::faults::FaultCard;
 use self::fixes::Fixes;
 pub use self::find::{Reproduction, search_html};
 pub use self::live::live_html;
+pub use self::map::map_html;
 use self::prose::Prose;
 pub use self::script::CHART_SCRIPT;
-pub use self::search::exploration_html;
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::failures::FailureReasons;
 use crate::ledger;

@@ -49,12 +49,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     let invocation = &args.search.command.apply(invocation, None);
-    let reports = SearchReports::replace_earlier(&args.search, "explore", invocation.trust);
+    let reports = SearchReports::replace_earlier(&args.search, "explore", invocation.trust).with_picture();
     let (result, exit) =
         search(args, invocation, &reports).await.inspect_err(|failure| reports.tell_of(failure))?;
     let renderings = Renderings {
         text: squall_report::exploration_text(&result),
         html: squall_report::exploration_html(&result),
+        svg: Some(squall_report::exploration_svg(&result)),
         junit: squall_report::exploration_junit(&result, reports.elapsed()),
         markdown: squall_report::exploration_markdown(&result),
         logs: &result.logs,
@@ -95,5 +96,11 @@ async fn search(
     let explore = Explore::prepare(start.into_subject(&args.search)?, options)?;
     reports.check()?;
     let mut findings = Findings { flags: &args.search, invocation, unset_secrets, saved: Vec::new() };
-    explore.run(|document, faults, name| findings.save(document, faults, name)).await
+    let (mut result, exit) =
+        explore.run(|document, faults, name| findings.save(document, faults, name)).await?;
+    // A scenario cannot hold grants, and one that extends a file does not hold `--decrypt` either.
+    let decrypt = if args.search.file.is_some() && invocation.typed.decrypts { " --decrypt" } else { "" };
+    let flags = args.search.grants.for_shell() + decrypt;
+    result.findings.iter_mut().for_each(|finding| finding.command += &flags);
+    Ok((result, exit))
 }

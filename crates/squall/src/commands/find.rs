@@ -73,6 +73,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     let renderings = Renderings {
         text,
         html: squall_report::search_html(&result, &reproduction::of(args, &result, invocation)),
+        svg: None,
         junit: squall_report::search_junit(&result, reports.elapsed()),
         markdown: squall_report::search_markdown(&result),
         logs: &result.logs,

@@ -9,8 +9,9 @@ use squall_core::exit::Exit;
 use squall_core::map::{Map, Spared};
 use squall_core::units::Dur;
 use squall_core::words::{printable, shell_word};
+use squall_report::Watched;
 use squall_runner::survey::{Nature, Survey, SurveyOptions, survey};
-use squall_runner::{Failure, Invocation};
+use squall_runner::{Failure, Invocation, Trust};
 
 use crate::flags::{CommandFlags, GrantFlags};
 use crate::output::{self, CommandResult, Output};
@@ -25,6 +26,7 @@ pub(crate) const AFTER_HELP: &str = "\
 Example:
   squall map -- npm test
   squall map --url http://127.0.0.1:8080/checkout --out shop.chaos.yaml -- ./shop
+  squall map --html map.html --svg map.svg -- pytest
   squall map --compose --url http://127.0.0.1:8080/checkout --allow-container 'shop*'
 
 Exit codes:
@@ -42,6 +44,12 @@ pub(crate) struct Args {
     /// Also write a scenario with a proxy for each dependency
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
+    /// Also write a page with the map as a picture
+    #[arg(long, value_name = "PATH")]
+    html: Option<PathBuf>,
+    /// Also write the picture alone, for a chat or a README
+    #[arg(long, value_name = "PATH")]
+    svg: Option<PathBuf>,
     #[command(flatten)]
     stack: StackFlags,
     #[command(flatten)]
@@ -61,7 +69,8 @@ struct Mapped<'a> {
 
 pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     let invocation = &args.command.apply(invocation, Some(output));
-    args.out.iter().try_for_each(|path| check(path, invocation))?;
+    reports::stale::remove(args.html.iter().chain(&args.svg).map(PathBuf::as_path), invocation.trust);
+    check(args, invocation.trust)?;
     let options = SurveyOptions {
         stack: args.stack.stack(&args.grants.grants(), !args.urls.is_empty() || args.duration.is_some())?,
         urls: args.urls.clone(),
@@ -84,25 +93,52 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
             Exit::Violated,
             format!("the command {}, so it may not have made all its calls", end.how),
         )),
-        (_, _, Some(path)) => save(&survey, path).err(),
+        (_, _, Some(path)) => save(&survey, path, &args.grants).err(),
         _ => None,
     };
-    Ok(failure
-        .inspect(|failure| output::error(&failure.to_string()))
-        .map_or(Exit::Success, |failure| failure.exit))
+    let is_cut_short = survey.interruption.is_some() || survey.has_failed();
+    let doubts = failure.iter().filter(|_| is_cut_short).map(Failure::to_string).chain(survey.advice());
+    let drawn = draw(args, &Watched { name: &survey.name, map: &survey.map, doubts: doubts.collect() });
+    let failures =
+        failure.into_iter().chain(drawn.err()).inspect(|failure| output::error(&failure.to_string()));
+    Ok(failures.map(|failure| failure.exit).max().unwrap_or(Exit::Success))
 }
 
-fn check(path: &PathBuf, invocation: &Invocation) -> CommandResult<()> {
+fn draw(args: &Args, watched: &Watched) -> CommandResult<()> {
+    args.html.iter().try_for_each(|path| reports::write(path, &squall_report::map_html(watched)))?;
+    args.svg.iter().try_for_each(|path| reports::write(path, &squall_report::map_svg(watched)))?;
+    let paths = [("html", &args.html), ("svg", &args.svg)].into_iter();
+    let written: Vec<_> =
+        paths.filter_map(|(kind, path)| Some(format!("{kind}={}", path.as_ref()?.display()))).collect();
+    if !written.is_empty() {
+        output::notice(&format!("\n{}", printable(&written.join(" "))));
+    }
+    Ok(())
+}
+
+/// Checks that each file can be written, since the watch may take long.
+fn check(args: &Args, trust: Trust) -> CommandResult<()> {
+    if let Some(html) = &args.html {
+        reports::check_untrusted(html, "html", trust, || head_of(html).contains("<title>Squall map: "))?;
+    }
+    if let Some(svg) = &args.svg {
+        reports::check_untrusted(svg, "svg", trust, || reports::is_picture(&head_of(svg)))?;
+    }
+    args.out.iter().try_for_each(|path| check_scenario(path, trust))?;
+    reports::check(args.out.iter().chain(&args.html).chain(&args.svg), &[])
+}
+
+fn check_scenario(path: &Path, trust: Trust) -> CommandResult<()> {
     let is_ours = || head_of(path).starts_with(HEADING);
-    reports::check_untrusted(path, "yaml", invocation.trust, is_ours)?;
+    reports::check_untrusted(path, "yaml", trust, is_ours)?;
     if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !is_ours() {
         return Err(Failure::refused(format!("{} already exists", path.display()))
             .help("remove it, or choose another --out"));
     }
-    reports::check([path], &[])
+    Ok(())
 }
 
-fn save(survey: &Survey, path: &Path) -> CommandResult<()> {
+fn save(survey: &Survey, path: &Path, grants: &GrantFlags) -> CommandResult<()> {
     let mut document =
         survey.starter().map_err(|failure| failure.context(format!("{} was not written", path.display())))?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
@@ -123,8 +159,9 @@ fn save(survey: &Survey, path: &Path) -> CommandResult<()> {
     reports::write(path, &format!("{HEADING}{comments}{}", document.to_yaml()))?;
     let shown = printable(&shell_word(&path.display().to_string()));
     needs.iter().for_each(|need| output::warning(&format!("to run {shown}: {need}")));
+    let grants = printable(&grants.for_shell());
     output::notice(&format!(
-        "\n`squall run {shown}` tries one delay, and `squall explore {shown} --auto` tries every dependency."
+        "\n`squall run {shown}{grants}` tries one delay, and `squall explore {shown} --auto{grants}` tries every dependency."
     ));
     Ok(())
 }

@@ -18,6 +18,11 @@ pub(crate) fn is_run_page(head: &str) -> bool {
     head.starts_with("<!DOCTYPE html>") && verdicts.iter().any(|title| head.contains(title))
 }
 
+/// Whether a file that begins like this is the picture of a dependency map.
+pub(crate) fn is_picture(head: &str) -> bool {
+    head.starts_with("<svg ") && head.contains("<title>Squall map: ")
+}
+
 /// Under `--untrusted`, a file that is to be written must have the `ending`, and be new or an earlier one of its kind.
 pub(crate) fn check_untrusted(
     path: &Path,

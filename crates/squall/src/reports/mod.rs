@@ -12,7 +12,7 @@ pub(crate) mod stale;
 mod summary;
 
 pub(crate) use destinations::{Destination, ReportFlags};
-pub(crate) use file::{check, check_untrusted, head_of, write};
+pub(crate) use file::{check, check_untrusted, head_of, is_picture, write};
 pub(crate) use logs::Logs;
 pub(crate) use search::{Renderings, SearchReports};
 pub(crate) use summary::{Ran, Summary};

@@ -9,7 +9,7 @@ use squall_core::output::Capture;
 use squall_report::JunitRun;
 use squall_runner::{Failure, Trust};
 
-use super::file::{self, check_untrusted, head_of};
+use super::file::{self, check_untrusted, head_of, is_picture};
 use super::{logs, stale};
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
@@ -20,6 +20,8 @@ pub(crate) struct SearchReports<'a> {
     trust: Trust,
     json: PathBuf,
     html: PathBuf,
+    /// Where the picture of the map goes, for a search that draws one.
+    svg: Option<PathBuf>,
     began: Instant,
 }
 
@@ -27,6 +29,7 @@ pub(crate) struct SearchReports<'a> {
 pub(crate) struct Renderings<'a> {
     pub(crate) text: String,
     pub(crate) html: String,
+    pub(crate) svg: Option<String>,
     pub(crate) junit: String,
     pub(crate) markdown: String,
     pub(crate) logs: &'a [Capture],
@@ -41,7 +44,14 @@ impl<'a> SearchReports<'a> {
             trust,
         );
         logs::remove_stale([&json, &html]);
-        Self { flags, command, trust, json, html, began: Instant::now() }
+        Self { flags, command, trust, json, html, svg: None, began: Instant::now() }
+    }
+
+    /// Adds the picture of the map to the reports, and removes that of an earlier search.
+    pub(crate) fn with_picture(self) -> Self {
+        let svg = self.html.with_extension("svg");
+        stale::remove([svg.as_path()], self.trust);
+        Self { svg: Some(svg), ..self }
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
@@ -59,6 +69,9 @@ impl<'a> SearchReports<'a> {
         check_untrusted(html, "html", *trust, || {
             head_of(html).contains(&format!("<title>Squall {command}: "))
         })?;
+        if let Some(svg) = &self.svg {
+            check_untrusted(svg, "svg", *trust, || is_picture(&head_of(svg)))?;
+        }
         if let Some(junit) = &flags.junit {
             check_untrusted(junit, "xml", *trust, || head_of(junit).contains("<testsuite"))?;
         }
@@ -66,7 +79,7 @@ impl<'a> SearchReports<'a> {
         fs::create_dir_all(&flags.out_dir)
             .map_err(|error| Failure::io("make the report folder", &flags.out_dir, &error))?;
         file::check(
-            [json, html].into_iter().chain(&flags.junit).chain(&flags.markdown),
+            [json, html].into_iter().chain(&self.svg).chain(&flags.junit).chain(&flags.markdown),
             flags.file.as_deref().as_slice(),
         )
     }
@@ -78,13 +91,15 @@ impl<'a> SearchReports<'a> {
         renderings: &Renderings,
         output: Output,
     ) -> CommandResult<()> {
-        let Renderings { text, html, junit, markdown, logs } = renderings;
+        let Renderings { text, html, svg, junit, markdown, logs } = renderings;
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         let written = file::write(&self.json, &(json + "\n"))
             .and_then(|()| file::write(&self.html, html))
+            .and_then(|()| self.svg.iter().zip(svg).try_for_each(|(path, svg)| file::write(path, svg)))
             .and_then(|()| self.write_summaries(junit, markdown));
         if written.is_ok() {
-            output.text(&format!("\nreport={} html={}", self.json.display(), self.html.display()));
+            let svg = self.svg.as_ref().map(|path| format!(" svg={}", path.display())).unwrap_or_default();
+            output.text(&format!("\nreport={} html={}{svg}", self.json.display(), self.html.display()));
             logs::write([&self.json, &self.html], logs).inspect(|line| output.text(line));
             output.json(result);
         }

@@ -11,13 +11,14 @@ use squall_core::words::nearest;
 use squall_runner::Trust;
 use squall_runner::files::{files_in, read_source};
 
-use super::file::{head_of, is_run_page};
+use super::file::{head_of, is_picture, is_run_page};
 
 pub(crate) fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>, trust: Trust) {
     // An untrusted caller may not write through a link, nor over a Markdown file.
     let may_write = |path: &Path| {
         let ending = path.extension().and_then(|ending| ending.to_str());
-        !trust.is_untrusted() || (!path.is_symlink() && matches!(ending, Some("json" | "html" | "xml")))
+        !trust.is_untrusted()
+            || (!path.is_symlink() && matches!(ending, Some("json" | "html" | "svg" | "xml")))
     };
     for path in paths.into_iter().filter(|path| is_report(path) && may_write(path)) {
         // Reports are written through a link, so the link stays. What cannot be emptied cannot be written either,
@@ -39,6 +40,7 @@ pub(crate) fn is_report(path: &Path) -> bool {
         || has_keys(&["parameter", "holdsAt"])
         || has_keys(&["name", "summary", "findings"])
         || is_run_page(&head)
+        || is_picture(&head)
         || (head.starts_with("<!DOCTYPE html>") && head.contains("<title>Squall "))
         || (head.starts_with("<?xml") && head.contains("classname=\"squall"))
         || ["## Squall: ", "## ✅ ", "## ❌ ", "## ⚠️ "].iter().any(|start| head.starts_with(start))

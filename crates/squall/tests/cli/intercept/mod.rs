@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::support::{Finished, Sandbox};
 
 /// A sandbox that has `tests/programs/caller.rs` as `./caller`.
-fn with_caller() -> Sandbox {
+pub(crate) fn with_caller() -> Sandbox {
     static BUILT: LazyLock<String> = LazyLock::new(|| {
         let built = format!("{}/caller", env!("CARGO_TARGET_TMPDIR"));
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -42,7 +42,7 @@ fn with_caller() -> Sandbox {
 }
 
 /// Runs Squall with the words of `line`.
-fn squall(sandbox: &Sandbox, line: &str) -> Finished {
+pub(crate) fn squall(sandbox: &Sandbox, line: &str) -> Finished {
     sandbox.squall(&line.split_whitespace().collect::<Vec<_>>())
 }
 

@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod charts;
 mod live;
+mod picture;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

@@ -16,7 +16,7 @@ use std::time::Duration;
 use crate::support::Reply;
 
 /// Whether a GET gets a 200 in time.
-fn answers(address: &str, patience: Duration) -> bool {
+pub(crate) fn answers(address: &str, patience: Duration) -> bool {
     let call = || {
         let mut stream = TcpStream::connect(address)?;
         let mut status = [0; 12];
