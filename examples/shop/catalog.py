@@ -1,0 +1,5 @@
+"""Stands in for the catalog service."""
+
+from plumbing import serve
+
+serve("catalog")

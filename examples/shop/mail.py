@@ -1,0 +1,5 @@
+"""Stands in for the mail service."""
+
+from plumbing import serve
+
+serve("mail")

@@ -1,0 +1,5 @@
+"""Stands in for the payments service."""
+
+from plumbing import serve
+
+serve("payments")

@@ -1,0 +1,5 @@
+"""Stands in for the stock service."""
+
+from plumbing import serve
+
+serve("stock")
