@@ -14,7 +14,9 @@ pub use explore::{Coverage, Explorer, Failure, Grade, Start};
 pub use find::{Boundary, Finder, Range, Shape};
 pub use harm::{Class, FindingId, Harm};
 pub use lab::{Lab, Manner, Outcome, Request, Sign, Watch};
-pub use result::{Dependency, Exploration, FaultSite, Finding, Required, Search, Traffic, Trial, VariedFault};
+pub use result::{
+    Dependency, Exploration, FaultSite, Finding, Required, Search, Traffic, Trial, VariedFault,
+};
 pub use value::{Scale, Vary};
 
 /// A trial to run.

@@ -40,7 +40,8 @@ fn each_kept_journal_report_and_recording_opens() {
         assert_keeps(&read, &kept, "read");
         // The reason of a run that is judged again also names its fault.
         let mut expected = kept.clone();
-        expected["reason"] = kept["reason"].as_str().unwrap().replace("ms, where", "ms under fault `slow`, where").into();
+        expected["reason"] =
+            kept["reason"].as_str().unwrap().replace("ms, where", "ms under fault `slow`, where").into();
         assert_keeps(&judged_again, &expected, "judged again");
         assert_eq!(sandbox.status("by-hand")["status"], "undone");
         let checked =
