@@ -172,6 +172,7 @@ impl Foreign {
             services: Vec::new(),
             output: Vec::new(),
             recovery: Duration::from_nanos(self.recovery),
+            worst_recovery: None,
             probe_summary: summarise(&probes, &phases),
             left_behind: fault_log.iter().filter_map(leftover).collect(),
             observed_vs_injected: Vec::new(),

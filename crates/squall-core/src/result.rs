@@ -54,6 +54,9 @@ pub struct RunResult {
     /// The slowest probe's recovery, or the time for which it was watched if it never recovered.
     #[serde(rename = "recovery_ns", with = "nanos")]
     pub recovery: Duration,
+    /// How the probe that recovered worst fared. `None` if no probe was watched for its recovery.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_recovery: Option<WorstRecovery>,
     /// The figures of all probes together, for each phase that began.
     pub phases: Vec<PhaseResult>,
     pub hypotheses: Vec<HypothesisResult>,
@@ -191,6 +194,16 @@ impl Verdict {
             Self::Inconclusive => "inconclusive",
         }
     }
+}
+
+/// One probe's recovery, whether or not a hypothesis judges it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorstRecovery {
+    pub probe: String,
+    /// The time as text, or else `not recovered` or `too few samples`.
+    pub observed: String,
+    /// The time in seconds. `None` where `observed` is not a time.
+    pub value: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -82,6 +82,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
             .or_else(|| stall::beside_failed_command(&record)),
         hindered: record.hindered.map(str::to_owned),
         recovery: recoveries.map(|recovery| recovery.time).max().unwrap_or_default(),
+        worst_recovery: recovery::worst(&record),
         phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, &together)).collect(),
         hypotheses,
         command: record.command.cloned(),

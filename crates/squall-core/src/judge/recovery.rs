@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::record::Record;
 use super::released::patience_for;
 use super::samples::Tick;
+use crate::condition::Metric;
 use crate::outline::{Mode, Phase};
+use crate::result::WorstRecovery;
 
 /// Healthy samples in a row that count as recovered.
 pub(crate) const STREAK: usize = 3;
@@ -34,6 +36,21 @@ pub(super) enum State {
     /// Its last sample is healthy, but the run ended before there was a streak.
     TooFewSamples,
     NotRecovered,
+}
+
+/// The worst recovery of any probe.
+pub(super) fn worst(record: &Record) -> Option<WorstRecovery> {
+    let probes = record.outline().probes.iter().enumerate();
+    let each = probes.filter_map(|(index, probe)| Some((probe, of(record, index)?)));
+    let (probe, recovery) =
+        each.max_by_key(|(_, recovery)| (recovery.state.max(State::EndsOnFailure), recovery.time))?;
+    let time = recovery.time.as_secs_f64();
+    let (observed, value) = match recovery.state {
+        State::Recovered | State::EndsOnFailure => (Metric::Recovery.format(time), Some(time)),
+        State::TooFewSamples => ("too few samples".to_owned(), None),
+        State::NotRecovered => ("not recovered".to_owned(), None),
+    };
+    Some(WorstRecovery { probe: probe.name.clone(), observed, value })
 }
 
 /// Measures a probe's recovery. `None` if the probe has no samples to judge it by.
