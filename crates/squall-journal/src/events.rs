@@ -39,6 +39,16 @@ impl Journal {
         self.events_after(run, 0, u32::MAX)
     }
 
+    /// The events that start a run and that start or end its faults, without the samples in between.
+    pub fn fault_events(&self, run: RunKey) -> Result<Vec<Event>> {
+        let query = "SELECT event FROM events WHERE run = ? AND (seq = 0 OR event ->> '$.type' GLOB 'fault*') ORDER BY seq";
+        self.read(|db| {
+            db.prepare(query)?
+                .query_and_then([run.0], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))?
+                .collect()
+        })
+    }
+
     /// Reads up to `most` of a run's events, skipping the first `seen`.
     pub fn events_after(&self, run: RunKey, seen: u32, most: u32) -> Result<Vec<Event>> {
         self.read(|db| {

@@ -97,7 +97,22 @@ impl Journal {
         })
     }
 
+    /// Closes a lease whose undo has been carried out.
     pub fn close_lease(&mut self, lease: i64) -> Result<()> {
+        let overdue = "SELECT run, undo ->> '$.change' FROM leases JOIN runs ON runs.key = leases.run
+            WHERE leases.key = ? AND (leases.error IS NOT NULL OR runs.ended_at IS NOT NULL)";
+        let overdue: Result<(i64, String)> =
+            self.read(|db| Ok(db.query_row(overdue, [lease], |row| Ok((row.get(0)?, row.get(1)?)))?));
+        self.drop_lease(lease)?;
+        if let Ok((run, change)) = overdue {
+            // If this fails, the run's page merely goes on saying that the change was left behind.
+            let _ = self.record_late_undo(RunKey(run), &change);
+        }
+        Ok(())
+    }
+
+    /// Closes a lease, whether or not its change is still in place.
+    pub fn drop_lease(&mut self, lease: i64) -> Result<()> {
         self.control.mark_closed(lease);
         self.write(|change| Ok(change.execute("DELETE FROM leases WHERE key = ?", [lease]).map(drop)?))?;
         self.control.forget_lease(lease);

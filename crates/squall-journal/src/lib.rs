@@ -7,6 +7,7 @@
 mod control;
 mod error;
 mod events;
+mod history;
 mod leases;
 mod runs;
 mod schema;
@@ -19,6 +20,9 @@ use std::time::Duration;
 
 pub use control::{Control, Lock, MeasureRequest, Receipt, Stop};
 pub use error::Error;
+pub use history::{
+    Conclusion, LateUndo, Listed, ListedSearch, ListedTrial, SearchCommand, SearchEnding, SearchRole,
+};
 use jiff::Timestamp;
 pub use leases::Lease;
 pub use runs::{NewRun, RecordedEnd, Retention, Run, RunKey, RunType, Status};

@@ -12,6 +12,7 @@ use squall_core::result::Verdict;
 use squall_os::ProcessId;
 
 use crate::error::{Attempt, Cause};
+use crate::history::{self, SearchRole};
 use crate::{Journal, Lock, Result, next_key, now, timestamp};
 
 /// The most runs that `prune` deletes in one transaction, so that each stays short.
@@ -50,6 +51,8 @@ pub struct NewRun {
     pub kind: String,
     /// The parameters, with secrets masked.
     pub params: Value,
+    /// `None` for a run that is no part of a search.
+    pub role: Option<SearchRole>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +81,8 @@ pub struct RecordedEnd {
     pub verdict: Option<Verdict>,
 }
 
-/// Which finished runs to keep: the newest `runs`, of those no older than `age`.
+/// Which finished runs to keep: the newest `runs`, of those no older than `age`. Trials are counted apart, so
+/// that a long search does not push other runs out.
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub runs: u32,
@@ -104,6 +108,9 @@ impl Journal {
                 "INSERT INTO runs (key, id, type, name, kind, params, owner, status, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, 'starting', ?)",
                 params![key.0, run.id, word(run.run_type), run.name, run.kind, run.params.to_string(), serde_json::to_string(owner)?, now()],
             )?;
+            if let Some(role) = &run.role {
+                history::record_role(change, key, role)?;
+            }
             Ok((key, control.lock_new_run(key)?))
         })?;
         self.restore_reserve();
@@ -144,10 +151,15 @@ impl Journal {
 
     /// Drops old history. A run that has not ended, or has a lease open, is never dropped.
     pub fn prune(&mut self, keep: Retention) -> Result<()> {
+        self.prepare_history()?;
         let too_old = now().saturating_sub(i64::try_from(keep.age.as_millis()).unwrap_or(i64::MAX));
         let delete = "DELETE FROM runs WHERE key IN (
             SELECT key FROM runs WHERE ended_at IS NOT NULL AND key NOT IN (SELECT run FROM leases) AND (ended_at < ?1
-                OR key NOT IN (SELECT key FROM runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC, key DESC LIMIT ?2))
+                OR key IN (SELECT run FROM trials WHERE search NOT IN (SELECT key FROM runs))
+                OR key IN (SELECT key FROM (
+                    SELECT key, row_number() OVER (
+                        PARTITION BY key IN (SELECT run FROM trials) ORDER BY ended_at DESC, key DESC) AS place
+                    FROM runs WHERE ended_at IS NOT NULL) WHERE place > ?2))
             ORDER BY key LIMIT ?3)";
         while self.write(|change| Ok(change.execute(delete, params![too_old, keep.runs, MOST_PRUNED])?))?
             == MOST_PRUNED as usize
@@ -185,10 +197,10 @@ fn from_row(row: &Row) -> Attempt<Run> {
 }
 
 /// The name of an enum variant, as it is serialised to JSON.
-fn word(value: impl Serialize) -> Option<String> {
+pub(crate) fn word(value: impl Serialize) -> Option<String> {
     serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
 }
 
-fn from_word<T: DeserializeOwned>(word: String) -> serde_json::Result<T> {
+pub(crate) fn from_word<T: DeserializeOwned>(word: String) -> serde_json::Result<T> {
     serde_json::from_value(Value::String(word))
 }

@@ -12,13 +12,17 @@ fn journal() -> (TempDir, Journal) {
 }
 
 fn begin(journal: &mut Journal, id: &str) -> Result<(RunKey, Lock)> {
-    let run = NewRun {
-        id: id.into(),
-        run_type: RunType::Run,
-        name: id.into(),
-        kind: "k".into(),
-        params: Value::Null,
-    };
+    begin_as(journal, id, RunType::Run, None)
+}
+
+fn begin_as(
+    journal: &mut Journal,
+    id: &str,
+    run_type: RunType,
+    role: Option<SearchRole>,
+) -> Result<(RunKey, Lock)> {
+    let run =
+        NewRun { id: id.into(), run_type, name: "shop".into(), kind: "k".into(), params: Value::Null, role };
     journal.begin_run(&run, &ProcessId::own().unwrap())
 }
 
@@ -92,6 +96,66 @@ fn pruning_keeps_a_run_that_has_an_open_lease() {
     }
     journal.prune(Retention { runs: 0, age: Duration::ZERO }).unwrap();
     assert_eq!(journal.runs().unwrap().iter().map(|run| &run.id).collect::<Vec<_>>(), ["stuck"]);
+}
+
+#[test]
+fn trials_push_no_other_run_out_and_go_with_their_search() {
+    let (_folder, mut journal) = journal();
+    let mut finished = |id: &str, run_type, role| {
+        let (run, _lock) = begin_as(&mut journal, id, run_type, role).unwrap();
+        end(&mut journal, run, Status::Undone);
+        run
+    };
+    let older = finished("older", RunType::Search, Some(SearchRole::Search(SearchCommand::Explore)));
+    finished("real", RunType::Run, None);
+    let search = finished("search", RunType::Search, Some(SearchRole::Search(SearchCommand::Explore)));
+    for (id, search) in [("a", search), ("b", search), ("c", search), ("d", older)] {
+        finished(id, RunType::Run, Some(SearchRole::Trial { search, label: id.into() }));
+    }
+    for _ in 0..2 {
+        journal.prune(Retention { runs: 2, age: Duration::MAX }).unwrap();
+    }
+    assert_eq!(
+        journal.runs().unwrap().iter().map(|run| &run.id).collect::<Vec<_>>(),
+        ["c", "search", "real"]
+    );
+}
+
+#[test]
+fn the_trials_of_an_older_squall_are_linked_and_it_can_still_use_the_journal() {
+    let (_folder, mut journal) = journal();
+    let rows = "INSERT INTO runs (key, id, type, name, kind, params, owner, status, created_at, ended_at)
+        SELECT column1, column2, column3, 'shop', 'k', 'null', column4, 'undone', column1, column5 FROM (VALUES
+            (10, 'map', 'search', 'one', 15), (20, 'search', 'search', 'one', 50), (30, 'trial', 'run', 'one', 35),
+            (40, 'meanwhile', 'run', 'another', 45), (60, 'afterwards', 'run', 'one', 65))";
+    journal.db.execute(rows, []).unwrap();
+    journal.prepare_history().unwrap();
+
+    let runs = journal.listed_runs().unwrap().into_iter();
+    let trials: Vec<_> = runs.filter_map(|run| Some((run.id, run.trial?.search?))).collect();
+    assert_eq!(trials, [("trial".into(), "search".into())]);
+    let searches = journal.listed_searches().unwrap();
+    assert_eq!(searches.iter().map(|search| &search.record.id).collect::<Vec<_>>(), ["search"]);
+
+    assert_eq!(journal.db.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
+    journal.db.execute("DELETE FROM runs", []).unwrap();
+    let left = "SELECT (SELECT count(*) FROM trials) + (SELECT count(*) FROM searches)";
+    assert_eq!(journal.db.query_row(left, [], |row| row.get(0)), Ok(0));
+}
+
+#[test]
+fn only_a_lease_that_was_undone_after_a_failure_counts_as_undone_late() {
+    let (_folder, mut journal) = journal();
+    let (run, _lock) = begin(&mut journal, "a").unwrap();
+    let [prompt, dropped, late] =
+        ["1", "2", "3"].map(|target| claim(&mut journal, run, "pause", target).unwrap().key);
+    [dropped, late].into_iter().for_each(|lease| journal.fail_lease(lease, "no").unwrap());
+    journal.prepare_history().unwrap();
+    journal.close_lease(prompt).unwrap();
+    journal.drop_lease(dropped).unwrap();
+    assert!(journal.late_undos(run).unwrap().is_empty());
+    journal.close_lease(late).unwrap();
+    assert_eq!(journal.late_undos(run).unwrap()[0].change, "changed");
 }
 
 #[test]

@@ -81,7 +81,8 @@ impl Chart {
         }
         let mut dependencies: Vec<_> = all.iter().map(|each| self.dependency(each)).collect();
         dependencies.sort_by(|one, other| one.name.cmp(&other.name));
-        let unseen: Vec<_> = gap.into_iter().map(|detail| Unseen { kind: "tcp", detail }).collect();
+        let unseen: Vec<_> =
+            gap.into_iter().map(|detail| Unseen { kind: "tcp".to_owned(), detail }).collect();
         Map {
             interception: Method::Redirect,
             complete: unseen.is_empty(),

@@ -71,7 +71,7 @@ pub async fn hold(
 ) -> Result<Vec<String>> {
     let experiment = &admitted.loaded().scenario.experiment;
     let fault = &experiment.faults[0].outline;
-    let session = runner.begin(id, RunType::Create, experiment)?;
+    let session = runner.begin(id, RunType::Create, experiment, None)?;
     if is_async {
         detached::confirm(Vec::new());
     }

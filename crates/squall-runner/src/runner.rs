@@ -12,7 +12,7 @@ use squall_core::result::RunResult;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
 use squall_engine::{Echo, Purpose, Queries, RunContext, SharedEnvironment};
-use squall_journal::{NewRun, RecordedEnd, RunType, Status};
+use squall_journal::{NewRun, RecordedEnd, RunType, SearchRole, Status};
 use squall_k8s::{Access, HaltState};
 use tokio::sync::watch;
 
@@ -80,19 +80,26 @@ impl Runner {
         seed: Option<u64>,
         follower: &mut dyn Sink,
     ) -> Result<RunResult> {
-        self.run_with(id, admitted, RunOptions { purpose: Purpose::Verdict, seed, shared: None }, follower)
-            .await
+        self.run_with(
+            id,
+            None,
+            admitted,
+            RunOptions { purpose: Purpose::Verdict, seed, shared: None },
+            follower,
+        )
+        .await
     }
 
     pub(crate) async fn run_with(
         &self,
         id: String,
+        role: Option<SearchRole>,
         admitted: Admitted<'_>,
         options: RunOptions<'_>,
         follower: &mut dyn Sink,
     ) -> Result<RunResult> {
         let experiment = &admitted.loaded().scenario.experiment;
-        let session = self.begin(id, RunType::Run, experiment)?;
+        let session = self.begin(id, RunType::Run, experiment, role)?;
         if let Err(failure) = session.mark_active(experiment.term()) {
             session.end(&failed(&failure)).await;
             return Err(failure);
@@ -114,6 +121,7 @@ impl Runner {
         id: String,
         run_type: RunType,
         experiment: &Experiment,
+        role: Option<SearchRole>,
     ) -> Result<Arc<Session>> {
         let (kind, params) = match experiment.outline().faults.as_slice() {
             [only] => (only.kind.clone(), only.params.clone()),
@@ -124,7 +132,7 @@ impl Runner {
                 ("scenario".to_owned(), json!({ "faults": faults.collect::<Vec<_>>() }))
             }
         };
-        let run = NewRun { id, run_type, name: experiment.name.clone(), kind, params };
+        let run = NewRun { id, run_type, name: experiment.name.clone(), kind, params, role };
         Session::begin(&self.admission.store, &run, self.signal.subscribe())
     }
 

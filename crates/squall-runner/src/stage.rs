@@ -6,7 +6,7 @@ use squall_core::event::RunEnd;
 use squall_core::exit::Exit;
 use squall_core::policy::Grants;
 use squall_engine::{Purpose, SharedEnvironment};
-use squall_journal::{RecordedEnd, RunType, Status};
+use squall_journal::{RecordedEnd, RunType, SearchCommand, SearchRole, Status};
 
 use crate::admission::Admission;
 use crate::failure::{Failure, Result};
@@ -15,6 +15,7 @@ use crate::invocation::Invocation;
 use crate::notice::Notice;
 use crate::random;
 use crate::runner::Runner;
+use crate::search::SearchRecord;
 use crate::store::Session;
 
 pub(crate) struct Stage {
@@ -24,19 +25,22 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    /// Admits the scenario, and starts its proxies and services.
+    /// Admits the scenario, and starts its proxies and services. `search` is `None` for a survey.
     pub(crate) async fn open(
         invocation: &Invocation,
         loaded: &Loaded,
         grants: &Grants,
         seed: u64,
+        search: Option<SearchCommand>,
     ) -> Result<Self> {
         let scenario = &loaded.scenario;
         let admission = Admission::open(invocation, grants.clone(), std::slice::from_ref(loaded)).await?;
         let admitted = admission.admit(loaded).await?;
         announce_commands(invocation, scenario);
         let runner = Runner::new(admission)?;
-        let session = runner.begin(random::new_id()?, RunType::Search, &scenario.experiment)?;
+        let role = search.map(SearchRole::Search);
+        let is_search = role.is_some();
+        let session = runner.begin(random::new_id()?, RunType::Search, &scenario.experiment, role)?;
         let context = runner.context(&session, admitted, Purpose::Verdict, seed);
         let mut stage =
             Self { runner, session: session.clone(), environment: SharedEnvironment::new(scenario, context) };
@@ -46,8 +50,18 @@ impl Stage {
         };
         match unless_stopped(&session, start).await.flatten() {
             Ok(()) => Ok(stage),
-            Err(failure) => Err(stage.give_up(failure).await),
+            Err(failure) => {
+                if is_search {
+                    stage.record().gave_up(&failure);
+                }
+                Err(stage.give_up(failure).await)
+            }
         }
+    }
+
+    /// The journal's entry for the search that this environment belongs to.
+    pub(crate) fn record(&self) -> SearchRecord {
+        SearchRecord { store: self.runner.admission.store.clone(), key: self.session.key }
     }
 
     /// Stops the environment because of `failure`, and returns that with the exit code for both.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The sockets of name lookups and of the system's log, which nearly every program uses.
 const SYSTEM_SOCKETS: [&str; 4] = ["/nscd/", "/run/systemd/", "/sss/pipes/", "/dev/log"];
@@ -35,10 +35,10 @@ pub enum Blind {
 }
 
 /// One gap in a map.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unseen {
     /// `unix`, `udp`, `process`, `tcp`, `signal` or `limit`.
-    pub kind: &'static str,
+    pub kind: String,
     /// A whole sentence without its full stop.
     pub detail: String,
 }
@@ -87,6 +87,6 @@ impl Blind {
                 ("tcp", format!("{address} in {variable} was not rewritten"))
             }
         };
-        Unseen { kind, detail }
+        Unseen { kind: kind.to_owned(), detail }
     }
 }

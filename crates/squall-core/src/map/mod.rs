@@ -25,7 +25,7 @@ const SHOWN_ROUTES: usize = 10;
 const SHOWN_STATEMENTS: usize = 50;
 
 /// What a command was seen to call.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Map {
     pub interception: Method,
@@ -48,7 +48,7 @@ impl Map {
 }
 
 /// How a command's connections are brought to the proxy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
     Seccomp,
@@ -58,7 +58,7 @@ pub enum Method {
     Redirect,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Dependency {
     pub name: String,
@@ -89,7 +89,7 @@ pub struct Dependency {
     #[serde(skip)]
     pub index: usize,
     /// The address that was dialled first.
-    #[serde(skip)]
+    #[serde(skip, default = "unknown_address")]
     pub dialled: SocketAddr,
     /// Whether it was called while the command was probed.
     #[serde(skip)]
@@ -99,8 +99,13 @@ pub struct Dependency {
     pub edge: Option<Edge>,
 }
 
+/// What stands for `dialled` in a map that was read back from a report.
+fn unknown_address() -> SocketAddr {
+    (Ipv4Addr::UNSPECIFIED, 0).into()
+}
+
 /// Requests with the same method and path. Each part of the path that varies or may be secret is `{id}`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub method: String,
     pub path: String,
@@ -108,7 +113,7 @@ pub struct Route {
 }
 
 /// The statements of a database that differ only in their values.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub shape: String,
     pub calls: u64,
@@ -135,7 +140,7 @@ impl Statement {
 }
 
 /// Why a dependency gets no fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Spared {
     UnderTest,

@@ -3,7 +3,7 @@
 //! Each step is computed from the trials so far and no other state, so a repeat that disagrees simply moves the
 //! boundary.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::NextTrial;
 use super::tally::Tally;
@@ -35,7 +35,7 @@ pub struct Finder {
 }
 
 /// The pattern of holds and breaks that a search saw across its range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Shape {
     Boundary,

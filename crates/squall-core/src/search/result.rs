@@ -1,15 +1,15 @@
 //! What `find` and `explore` report. The field names are a public format.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Class, FindingId, Grade, Shape};
+use super::{Class, FindingId, Grade, Scale, Shape};
 use crate::event::Symptom;
 use crate::map::{Map, Rate, WireProtocol};
 use crate::output::{Capture, Excerpt};
 use crate::result::Verdict;
 
 /// One run of a search, as its report lists it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
     /// The id of the trial's stored run, which `squall report` takes.
@@ -51,7 +51,7 @@ pub struct Trial {
 }
 
 /// The result of `find`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
     pub name: String,
@@ -63,7 +63,7 @@ pub struct Search {
     pub fault: Option<VariedFault>,
     /// What the parameter's values count, in words. `None` for a plain number.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unit: Option<&'static str>,
+    pub unit: Option<String>,
     /// The seed that `--seed` takes to repeat the search.
     pub seed: u64,
     pub holds_at: Option<String>,
@@ -83,7 +83,7 @@ pub struct Search {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
     /// What failed probes and the services wrote in the trial at `breaks_at`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<Excerpt>,
     pub trials: Vec<Trial>,
     /// The whole output of the search, which goes into files of its own.
@@ -92,7 +92,7 @@ pub struct Search {
 }
 
 /// The fault that `find` varied.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VariedFault {
     pub name: String,
     pub kind: String,
@@ -100,15 +100,26 @@ pub struct VariedFault {
     pub targets: Vec<String>,
 }
 
+impl Search {
+    /// Reads a result back from its JSON report.
+    pub fn from_report(json: &str) -> serde_json::Result<Self> {
+        let mut search: Self = serde_json::from_str(json)?;
+        for trial in &mut search.trials {
+            trial.amount = trial.value.as_deref().and_then(Scale::amount_of).unwrap_or_default();
+        }
+        Ok(search)
+    }
+}
+
 /// The value given with `--require`, and the verdict at that value.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Required {
     pub value: String,
     pub verdict: Verdict,
 }
 
 /// The result of `explore`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Exploration {
     pub name: String,
@@ -124,7 +135,7 @@ pub struct Exploration {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub map: Option<Map>,
     /// What the search could not test. With any of these, finding nothing is inconclusive.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<String>,
     pub covered: Vec<String>,
     /// What the search leaves out by design. Unlike `gaps`, these do not keep it from passing.
@@ -144,7 +155,7 @@ pub struct Exploration {
 }
 
 /// One harm, with a smallest set of faults that does it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     /// What the scenario's `accepted` list calls it.
@@ -153,7 +164,7 @@ pub struct Finding {
     pub accepted: bool,
     /// What was seen, in one sentence. Names are in backticks.
     pub evidence: String,
-    pub remedy: &'static str,
+    pub remedy: String,
     /// The command that reproduces it.
     pub command: String,
     /// The id of the stored run that the evidence is from.
@@ -176,12 +187,12 @@ pub struct Finding {
     /// Whether the system stayed unhealthy after the faults had ended.
     pub outlived: bool,
     /// What failed probes and the services wrote in the trial that these faults broke.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<Excerpt>,
 }
 
 /// What one fault acts on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "on", content = "name")]
 pub enum FaultSite {
     /// The calls through this proxy.
@@ -195,7 +206,7 @@ pub enum FaultSite {
 }
 
 /// What reached one of a scenario's proxies during a search.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Traffic {
     /// The upstream's `HOST:PORT`. A proxy with `into` has none.
@@ -207,20 +218,20 @@ pub struct Traffic {
     pub rate: Option<Rate>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Dependency {
     pub proxy: String,
     pub grade: Grade,
     /// For a fallback, each group of proxies or written faults under whose failure it is called.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub called_when: Vec<Vec<String>>,
     /// How long its caller waited for a slow answer before it gave up, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<String>,
     /// Why it got no fault, if it got none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub spared: Option<&'static str>,
+    pub spared: Option<String>,
     /// `None` if nothing called it, and in a search that has a map, which tells the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
@@ -242,7 +253,7 @@ impl Dependency {
         let causes = self.called_when.iter().map(|group| {
             format!("{} {}", group.join(" and "), if group.len() == 1 { "fails" } else { "fail" })
         });
-        let meaning = match (self.spared, self.grade) {
+        let meaning = match (&self.spared, self.grade) {
             (Some(why), _) => format!("it got no fault: {why}"),
             (_, Grade::Hard) => "a fault on it alone does harm".to_owned(),
             (_, Grade::Soft) => "the service coped with its faults, taken alone".to_owned(),

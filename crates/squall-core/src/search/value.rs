@@ -106,6 +106,11 @@ impl Scale {
         }
     }
 
+    /// The number that [`Self::write`] made this text from.
+    pub fn amount_of(text: &str) -> Option<f64> {
+        read(text).ok().map(|(amount, _)| amount)
+    }
+
     /// Formats a value with its unit, so that it parses back to the same value.
     pub fn write(self, value: f64) -> String {
         let is_short = |value: f64| number(value).parse() == Ok(value);

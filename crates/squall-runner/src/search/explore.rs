@@ -10,6 +10,7 @@ use squall_core::scenario::Scenario;
 use squall_core::search::{Exploration, Explorer, Way};
 use squall_core::units::Dur;
 use squall_core::words::quote;
+use squall_journal::SearchCommand;
 
 use super::candidates::{self, FaultMaker};
 use super::laboratory::Laboratory;
@@ -128,7 +129,15 @@ impl Explore {
         mut self,
         save: impl FnMut(&Node, &[String], &str) -> Result<String>,
     ) -> Result<(Exploration, Exit)> {
-        let runner = TrialRunner::open(&mut self.subject, &self.whole, &self.options.search, true).await?;
+        let runner = TrialRunner::open(
+            &mut self.subject,
+            &self.whole,
+            &self.options.search,
+            SearchCommand::Explore,
+            true,
+        )
+        .await?;
+        let record = runner.stage.record();
         let quick_phase = extent::quick_phase(&self.whole.scenario.experiment)
             .filter(|_| self.makes_own_faults && runner.upkeep.closing_probes_pass());
         let targets = match self.makes_own_faults {
@@ -153,7 +162,12 @@ impl Explore {
             Ok(start) => explorer.search(start).await,
             Err(stop) => Err(stop),
         };
-        findings::conclude(explorer, searched.err(), save).await
+        let concluded = findings::conclude(explorer, searched.err(), save).await;
+        match &concluded {
+            Ok((result, exit)) => record.explored(result, *exit),
+            Err(failure) => record.gave_up(failure),
+        }
+        concluded
     }
 }
 

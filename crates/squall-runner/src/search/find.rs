@@ -13,6 +13,7 @@ use squall_core::units::format_duration;
 use squall_core::units::{Dur, Percent};
 use squall_core::words::{count, quote, suggest};
 use squall_engine::Extent;
+use squall_journal::SearchCommand;
 
 use super::calls::Calls;
 use super::candidates::{self, FaultMaker};
@@ -104,7 +105,11 @@ impl Find {
     pub async fn run(mut self) -> Result<(Search, Exit)> {
         let FindOptions { search, vary, .. } = &self.options;
         let runs_command = self.subject.survey.is_none();
-        let mut runner = TrialRunner::open(&mut self.subject, &self.gentlest, search, runs_command).await?;
+        let [gentle, harsh] = [vary.range.gentle, vary.range.harsh].map(|end| vary.scale.write(end));
+        let command = SearchCommand::Find { vary: format!("{}={gentle}..{harsh}", vary.parameter) };
+        let mut runner =
+            TrialRunner::open(&mut self.subject, &self.gentlest, search, command, runs_command).await?;
+        let record = runner.stage.record();
         // A rate that is too high fails in the baseline too, and that is what such a search looks for.
         runner.tolerates_unhealthy_baseline = self.varied_fault().is_none();
         let pace = if self.quick_phase().is_some() { Pace::Quick } else { Pace::Ordinary };
@@ -163,6 +168,7 @@ impl Find {
             trials,
             logs,
         };
+        record.found(&result, exit);
         Ok((result, exit.max(verdict.exit())))
     }
 
@@ -279,13 +285,13 @@ impl Find {
                     Extent::Ordinary { ends_early: true, watches_services: *pace == Pace::Watched }
                 }
             };
-            let ran = runner.run(&loaded, extent, varied).await?;
+            let label = format!("{}={value}", vary.parameter);
+            let ran = runner.run(&loaded, extent, &label, varied).await?;
             let Some(trial) = runner.trials.last_mut() else { break };
-            (trial.value, trial.amount, trial.confirmation) =
-                (Some(value.clone()), ask.what, ask.is_confirmation);
+            (trial.value, trial.amount, trial.confirmation) = (Some(value), ask.what, ask.is_confirmation);
             let (verdict, is_quick) = (trial.verdict, trial.quick);
             finder.note(ask.what, verdict);
-            runner.tell(&format!("{}={value}", vary.parameter), finder.remaining(), Duration::MAX);
+            runner.tell(&label, finder.remaining(), Duration::MAX);
             ran.stop.map_or(Ok(()), Err)?;
 
             let experiment = &loaded.scenario.experiment;

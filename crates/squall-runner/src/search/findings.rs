@@ -194,7 +194,7 @@ impl Laboratory {
             evidence: evidence
                 .or(outlived.map(|how| format!("The system did not recover from the fault: {how}.")))
                 .unwrap_or_default(),
-            remedy: evidence::remedy(id.harm),
+            remedy: evidence::remedy(id.harm).to_owned(),
             command: String::new(),
             run_id: trial.run_id.clone(),
             faults: self.catalog().names_of(&sets[0]),

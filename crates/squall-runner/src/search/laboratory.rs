@@ -142,7 +142,7 @@ impl Laboratory {
         experiment.load.iter_mut().for_each(|load| load.outline.start = Phase::Steady);
         let (before, reading) = (self.runner.calls.counts(), self.runner.calls.reading());
         self.runner
-            .complete(&loaded, Extent::Ordinary { ends_early: false, watches_services: false })
+            .complete(&loaded, Extent::Ordinary { ends_early: false, watches_services: false }, "no fault")
             .await?;
         self.runner.calls.measure_rates(&reading);
         Ok(self.runner.seen_since(&before))
@@ -316,7 +316,8 @@ impl Lab for Laboratory {
             (_, Some(_)) => extent::shorten_baseline(&mut loaded.scenario.experiment),
             (_, None) => {}
         }
-        let mut ran = self.runner.run(&loaded, extent, None).await?;
+        let label = label_of(&self.catalog().names_of(set));
+        let mut ran = self.runner.run(&loaded, extent, &label, None).await?;
         self.stop = ran.stop.take();
 
         let is_new = self.tried.insert(set.clone());
@@ -330,7 +331,7 @@ impl Lab for Laboratory {
         self.last_set = Some(set.clone());
 
         let (trials_left, time_left) = budget.left(&self.runner);
-        self.runner.tell(&label_of(&self.catalog().names_of(set)), pending.min(trials_left), time_left);
+        self.runner.tell(&label, pending.min(trials_left), time_left);
         let has_landed = ran.result.fault_log.iter().any(|fault| fault.effect.landed);
         let calls = &ran.calls.calls_of_inject()
             | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;

@@ -133,7 +133,10 @@ impl Explore {
             }
         }
         for name in &self.newcomers.0 {
-            graded.push(Dependency { spared: Some(CHANGES), ..Dependency::new(name, Grade::Unknown) });
+            graded.push(Dependency {
+                spared: Some(CHANGES.to_owned()),
+                ..Dependency::new(name, Grade::Unknown)
+            });
             gaps.push(format!("{} got no fault: {CHANGES}", quote(name)));
         }
         graded.extend(spared(&survey.map));
@@ -144,7 +147,7 @@ impl Explore {
 fn spared(map: &Map) -> impl Iterator<Item = Dependency> {
     map.dependencies.iter().filter_map(|each| {
         Some(Dependency {
-            spared: Some(each.spared?.reason()),
+            spared: Some(each.spared?.reason().to_owned()),
             ..Dependency::new(&each.name, Grade::Unknown)
         })
     })

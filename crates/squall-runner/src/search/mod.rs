@@ -15,6 +15,7 @@ mod findings;
 mod laboratory;
 mod mapped;
 mod outages;
+mod record;
 mod signs;
 mod sites;
 mod subject;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub use explore::{Budget, Explore, ExploreOptions};
 pub use find::{Find, FindOptions};
+pub(crate) use record::SearchRecord;
 use squall_core::policy::Grants;
 use squall_core::scenario::Override;
 pub use subject::Subject;

@@ -9,6 +9,7 @@ use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
 use squall_core::{Error, failed};
 use squall_engine::{Echo, Extent, Purpose, SharedEnvironment};
+use squall_journal::{SearchCommand, SearchRole};
 
 use super::calls::{CallWatch, Calls, PhaseCounts, PhaseWatch};
 use super::subject::Subject;
@@ -87,11 +88,12 @@ impl TrialRunner {
         subject: &mut Subject,
         whole: &Loaded,
         options: &SearchOptions,
+        search: SearchCommand,
         runs_command: bool,
     ) -> Result<Self> {
         let experiment = &whole.scenario.experiment;
         let seed = random::seed(options.seed)?;
-        let stage = Stage::open(&subject.invocation, whole, &options.grants, seed).await?;
+        let stage = Stage::open(&subject.invocation, whole, &options.grants, seed, Some(search)).await?;
         let is_a_stack = whole.scenario.environment.places().next().is_some();
         let least = if is_a_stack { LEAST_SETTLING_OF_A_STACK } else { LEAST_SETTLING };
         let settle = options.settle.unwrap_or(experiment.recover.max(least));
@@ -116,7 +118,10 @@ impl TrialRunner {
         };
         let (calls_of_command, upkeep) = match unless_stopped(&stage.session, check).await.flatten() {
             Ok(checked) => checked,
-            Err(failure) => return Err(stage.give_up(failure).await),
+            Err(failure) => {
+                stage.record().gave_up(&failure);
+                return Err(stage.give_up(failure).await);
+            }
         };
         subject.invocation.notify(Notice::SearchStarted { name: &experiment.name, seed });
         Ok(Self {
@@ -145,16 +150,17 @@ impl TrialRunner {
         self.began.elapsed()
     }
 
-    /// Runs a trial and adds it to `trials`, then waits for the system to be healthy. `subject` is the fault that is
-    /// being varied.
+    /// Runs a trial and adds it to `trials`, then waits for the system to be healthy. `label` says what it
+    /// tries, and `subject` is the fault that is being varied.
     pub(super) async fn run(
         &mut self,
         loaded: &Loaded,
         extent: Extent,
+        label: &str,
         subject: Option<&str>,
     ) -> Result<Ran, Stop> {
         self.prepare().await?;
-        let (result, calls) = self.complete_unstalled(loaded, extent).await?;
+        let (result, calls) = self.complete_unstalled(loaded, extent, label).await?;
         self.upkeep.note_trial(&result, &loaded.scenario, self.calls.counts())?;
         let faults_ended = result.fault_log.iter().filter_map(|fault| fault.end_s).fold(0.0, f64::max);
         let watched_for = result.elapsed.saturating_sub(Duration::from_secs_f64(faults_ended));
@@ -179,6 +185,7 @@ impl TrialRunner {
         if has_crashed && trial.verdict == Verdict::Violated {
             trial.symptom = Some(Symptom::Crashes);
         }
+        self.stage.record().note_trial(&trial);
         self.trials.push(trial);
         Ok(Ran { result, calls, recovered_at, aftermath, stop })
     }
@@ -189,9 +196,10 @@ impl TrialRunner {
         &mut self,
         loaded: &Loaded,
         extent: Extent,
+        label: &str,
     ) -> Result<(RunResult, PhaseCounts), Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
-        let mut result = self.complete(loaded, extent).await?;
+        let mut result = self.complete(loaded, extent, label).await?;
         let mut repeats = 0;
         while let Some(why) = &result.0.stalled {
             if repeats == REPEATS_AFTER_A_STALL {
@@ -202,7 +210,7 @@ impl TrialRunner {
             let again = async {
                 self.heal(HEALTHY_ROUNDS).await?;
                 self.prepare().await?;
-                self.complete(loaded, extent).await
+                self.complete(loaded, extent, label).await
             };
             result = again.await.map_err(|stop| match stop {
                 // The proxies were stalled too, so the fault may not be to blame.
@@ -217,15 +225,16 @@ impl TrialRunner {
         &mut self,
         loaded: &Loaded,
         extent: Extent,
+        label: &str,
     ) -> Result<(RunResult, PhaseCounts), Stop> {
-        let (mut result, mut calls) = self.attempt(loaded, extent).await?;
+        let (mut result, mut calls) = self.attempt(loaded, extent, label).await?;
         // A trial's baseline sees more than the check between trials does, such as the load.
         if result.outcome.unhealthy_symptom().is_some() && !self.trials.is_empty() && result.stalled.is_none()
         {
             // A quick trial's baseline is a single sample, and one failure is too little to restart for.
             if matches!(extent, Extent::Quick { .. }) {
                 self.heal(HEALTHY_ROUNDS).await?;
-                (result, calls) = self.attempt(loaded, extent).await?;
+                (result, calls) = self.attempt(loaded, extent, label).await?;
             }
             if result.outcome.unhealthy_symptom().is_some() {
                 if self.mend().await? {
@@ -233,7 +242,7 @@ impl TrialRunner {
                 } else {
                     self.pause(self.settle).await?;
                 }
-                (result, calls) = self.attempt(loaded, extent).await?;
+                (result, calls) = self.attempt(loaded, extent, label).await?;
             }
         }
         match (&result.outcome, result.outcome.unhealthy_symptom()) {
@@ -254,7 +263,12 @@ impl TrialRunner {
         Ok((result, calls))
     }
 
-    async fn attempt(&self, loaded: &Loaded, extent: Extent) -> Result<(RunResult, PhaseCounts)> {
+    async fn attempt(
+        &self,
+        loaded: &Loaded,
+        extent: Extent,
+        label: &str,
+    ) -> Result<(RunResult, PhaseCounts)> {
         let shared = Some(&self.stage.environment);
         // A container that the last trial killed must have its proxies back.
         self.stage.environment.catch_up().await;
@@ -273,6 +287,7 @@ impl TrialRunner {
         let result = {
             let mut run = std::pin::pin!(self.stage.runner.run_with(
                 random::new_id()?,
+                Some(SearchRole::Trial { search: self.stage.session.key, label: label.to_owned() }),
                 admitted,
                 options,
                 &mut follower

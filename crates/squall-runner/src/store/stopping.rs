@@ -78,7 +78,7 @@ impl Store {
     /// Closes a run's leases without undoing them, for when a person has done that by hand.
     pub fn forget_leases(&self, run: &Run) -> Result<()> {
         Ok(self.with(|journal| {
-            journal.leases(run.key)?.iter().try_for_each(|lease| journal.close_lease(lease.key))
+            journal.leases(run.key)?.iter().try_for_each(|lease| journal.drop_lease(lease.key))
         })?)
     }
 }

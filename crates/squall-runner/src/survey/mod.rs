@@ -104,7 +104,7 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
     let mut loaded = read(&invocation, &name, Some(&script), &urls)?;
     loaded.scenario.environment.discovery = Some(discovery);
 
-    let stage = Stage::open(&invocation, &loaded, &options.grants, 0).await?;
+    let stage = Stage::open(&invocation, &loaded, &options.grants, 0, None).await?;
     let mut interruption = None;
     let until = async {
         let limit = async {

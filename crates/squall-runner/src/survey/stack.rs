@@ -43,7 +43,7 @@ pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stac
 
     // Calls count from when the first proxy has moved in.
     let began = Instant::now();
-    let stage = Stage::open(&invocation, &loaded, &options.grants, 0).await?;
+    let stage = Stage::open(&invocation, &loaded, &options.grants, 0, None).await?;
     let watching = async {
         let Some(duration) = options.duration else {
             return stage.environment.probe_pages().await.map(Nature::Serves);
@@ -110,7 +110,7 @@ async fn admissible(
         });
     }
     let gap = |(caller, error): (Caller, Error)| Unseen {
-        kind: "process",
+        kind: "process".to_owned(),
         detail: format!("the calls of {} were not watched: {}", quote(&caller.name), error.headline()),
     };
     Ok((callers, obstacles.into_iter().map(gap).collect()))

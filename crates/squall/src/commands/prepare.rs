@@ -121,8 +121,14 @@ pub(crate) async fn hold(invocation: &Invocation, job: Job) -> CommandResult<Vec
     squall_os::raise_descriptor_limit();
     let params =
         json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream, "protocol": job.protocol });
-    let run =
-        NewRun { id: job.id, run_type: RunType::Prepare, name: job.name, kind: "proxy".to_owned(), params };
+    let run = NewRun {
+        id: job.id,
+        run_type: RunType::Prepare,
+        name: job.name,
+        kind: "proxy".to_owned(),
+        params,
+        role: None,
+    };
     let store = Store::open(invocation)?;
     let session = Session::begin(&store, &run, signals::listen()?)?;
     let config = Config {

@@ -1,6 +1,6 @@
 //! What the trials say about each dependency, and what they leave open.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Explorer;
 use crate::search::{Harm, Lab, Set, Way};
@@ -10,7 +10,7 @@ use crate::words::{count, quote};
 const MOST_NAMED: usize = 5;
 
 /// How much the system depends on the dependency behind one proxy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grade {
     /// Faults on this dependency alone harm the system.
