@@ -9,12 +9,20 @@ use crate::picture::{Standing, exploration_figure};
 use crate::wording::{self, Tone};
 
 pub fn exploration_html(result: &Exploration) -> String {
-    let page = Explored { result, trials: &result.trials, figure: exploration_figure(result) };
-    escape_controls(&page.to_string())
+    escape_controls(&page(result).to_string())
+}
+
+/// The report without its document.
+pub fn exploration_body(result: &Exploration) -> String {
+    escape_controls(&page(result).as_main().to_string())
+}
+
+fn page(result: &Exploration) -> Explored<'_> {
+    Explored { result, trials: &result.trials, figure: exploration_figure(result) }
 }
 
 #[derive(Template)]
-#[template(path = "search/explore.html")]
+#[template(path = "search/explore.html", blocks = ["main"])]
 struct Explored<'a> {
     result: &'a Exploration,
     trials: &'a [Trial],

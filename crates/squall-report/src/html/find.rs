@@ -18,23 +18,31 @@ pub struct Reproduction {
 }
 
 pub fn search_html(result: &Search, reproduction: &Reproduction) -> String {
-    let page = Found { result, reproduction, trials: &result.trials, curve: Curve::of(result) };
-    escape_controls(&page.to_string())
+    escape_controls(&Found::new(result, Some(reproduction)).to_string())
+}
+
+/// The report without its document, and without the commands, which hold only where the search was started.
+pub fn search_body(result: &Search) -> String {
+    escape_controls(&Found::new(result, None).as_main().to_string())
 }
 
 #[derive(Template)]
-#[template(path = "search/find.html")]
+#[template(path = "search/find.html", blocks = ["main"])]
 struct Found<'a> {
     result: &'a Search,
-    reproduction: &'a Reproduction,
+    reproduction: Option<&'a Reproduction>,
     trials: &'a [Trial],
     curve: Option<Curve<'a>>,
 }
 
-impl Found<'_> {
+impl<'a> Found<'a> {
+    fn new(result: &'a Search, reproduction: Option<&'a Reproduction>) -> Self {
+        Self { result, reproduction, trials: &result.trials, curve: Curve::of(result) }
+    }
+
     /// A value of the parameter. One that is a plain number gets its unit, if it has any.
     fn figure(&self, value: Option<&str>) -> String {
-        match (value, self.result.unit) {
+        match (value, &self.result.unit) {
             (None, _) => wording::NO_FIGURE.to_owned(),
             (Some(value), Some(unit)) if value.parse::<f64>().is_ok() => format!("{value} {unit}"),
             (Some(value), _) => value.to_owned(),

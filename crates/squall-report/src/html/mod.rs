@@ -1,5 +1,6 @@
 //! The HTML report: one file that needs no network, and reads well without its script.
 
+mod badge;
 mod compare;
 mod explore;
 mod faults;
@@ -16,10 +17,11 @@ use squall_core::event::RunEnd;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 use squall_core::words::quote;
 
+pub use self::badge::Badge;
 pub use self::compare::{Compared, comparison_html};
-pub use self::explore::exploration_html;
+pub use self::explore::{exploration_body, exploration_html};
 use self::faults::FaultCard;
-pub use self::find::{Reproduction, search_html};
+pub use self::find::{Reproduction, search_body, search_html};
 use self::fixes::Fixes;
 pub use self::live::live_html;
 pub use self::map::map_html;
