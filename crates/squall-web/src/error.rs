@@ -1,12 +1,12 @@
 //! The answer to a request that failed.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 
-/// An HTTP error, whose body is `{"error": MESSAGE}`.
-#[derive(Serialize)]
+/// An HTTP error, whose body is `{"error": MESSAGE}`. Outside the API, a page takes the place of that body.
+#[derive(Clone, Serialize)]
 pub(super) struct ApiError {
     #[serde(skip)]
     pub(super) status: StatusCode,
@@ -30,6 +30,6 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        (self.status, Extension(self.clone()), Json(self)).into_response()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,7 +16,7 @@ use squall_core::words::quote;
 use crate::error::ApiError;
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
-                      img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+                      img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 /// Who may use a server. The default admits everyone, and is only accepted on loopback.
 #[derive(Clone, Default)]
@@ -52,7 +52,9 @@ pub(super) fn around(routes: Router, access: Access, is_on_loopback: bool) -> Ro
 }
 
 async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let cors = guard.access.cors_origin.clone().filter(|_| request.uri().path().starts_with("/v1/"));
+    let is_api = request.uri().path().starts_with("/v1/");
+    let wants_page = !is_api && request.method().is_safe();
+    let cors = guard.access.cors_origin.clone().filter(|_| is_api);
     let is_preflight = cors.is_some() && request.method() == Method::OPTIONS;
     let mut response = match guard.refusal(&request, is_preflight) {
         Some(error) => {
@@ -62,12 +64,21 @@ async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) ->
         None if is_preflight => StatusCode::NO_CONTENT.into_response(),
         None => next.run(request).await,
     };
+    if wants_page {
+        response = crate::page::as_page(response);
+    }
+    let is_stream =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream");
     let asks_for_token = response.status() == StatusCode::UNAUTHORIZED;
     let headers = response.headers_mut();
     let mut set = |name, value| _ = headers.insert(name, HeaderValue::from_static(value));
     set(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY);
     set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
     set(header::CACHE_CONTROL, "no-store");
+    if is_stream {
+        // Without this, nginx holds events back until its buffer is full.
+        set(HeaderName::from_static("x-accel-buffering"), "no");
+    }
     if asks_for_token {
         set(header::WWW_AUTHENTICATE, "Basic realm=\"Squall: the token is the password\"");
     }

@@ -20,5 +20,5 @@ pub use guard::Access;
 pub use listener::{Listener, RunningServer, check_pull_address, ingest_url};
 pub use pace::Pace;
 pub use replay::{Pushed, Replay};
-pub use site::{ActiveFault, Ingest, Mode, Site};
+pub use site::{ActiveFault, Ingest, Mode, Origin, Site};
 pub use store::{JournalRuns, MemoryRuns, Recordings};

@@ -1,6 +1,6 @@
 //! What one server shows and takes in, as the command that starts it describes it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use crate::error::ApiError;
 use crate::pace::Pace;
-use crate::store::{Batch, Cursor, Recordings, RunSource, RunSummary};
+use crate::store::{Batch, Cursor, Recordings, RunSource, RunSummary, SearchReport, SearchSummary};
 
 const MAX_CONCURRENT_PUSHES: usize = 4;
 
@@ -26,18 +26,28 @@ pub enum Mode {
     Pull,
 }
 
-/// A fault or a run that is in place now, as the first page lists it.
+/// A fault that is in place now, or a change that was left behind, as the first page lists it.
 pub struct ActiveFault {
+    /// The id of the run that it belongs to.
     pub id: String,
-    /// A fault's kind, or a scenario's name.
+    /// What tells it from the others of that run.
+    pub place: String,
+    pub origin: Origin,
     pub name: String,
+    /// What it does, in words.
     pub detail: String,
     /// When it ends, in words such as `ends in 40s`.
     pub deadline: String,
-    /// Whether it is the run of a scenario, which has a page of its own.
-    pub is_run: bool,
     /// Whether its undo has failed.
     pub is_stuck: bool,
+}
+
+/// What put a fault in place.
+pub enum Origin {
+    /// A run of the scenario with this name, which has a page of its own.
+    Run(String),
+    /// Another of Squall's commands, such as `create`.
+    Command(&'static str),
 }
 
 /// A function that lists the faults that are in place. It may block.
@@ -84,16 +94,35 @@ impl Site {
 
     /// Lists the runs of every source, the newest first.
     pub(crate) fn runs(&self) -> Result<Vec<RunSummary>, ApiError> {
-        let mut runs = Vec::new();
-        let mut listed = HashSet::new();
+        let mut runs: Vec<RunSummary> = Vec::new();
         for source in &self.sources {
-            let mut own = source.list().map_err(ApiError::internal)?;
-            own.retain(|run| !listed.contains(&run.run_id));
-            listed.extend(own.iter().flat_map(|run| run.journal_id.iter().chain([&run.run_id]).cloned()));
-            runs.extend(own);
+            let ids = runs.iter().enumerate().flat_map(|(place, run)| {
+                run.journal_id.iter().chain([&run.run_id]).map(move |id| (id.clone(), place))
+            });
+            let listed: HashMap<String, usize> = ids.collect();
+            for run in source.list().map_err(ApiError::internal)? {
+                match listed.get(&run.run_id) {
+                    Some(place) => runs[*place].complete_from(run),
+                    None => runs.push(run),
+                }
+            }
         }
         runs.sort_by(|one, other| (other.started_at, &other.run_id).cmp(&(one.started_at, &one.run_id)));
         Ok(runs)
+    }
+
+    /// Lists the searches of every source, the newest first.
+    pub(crate) fn searches(&self) -> Result<Vec<SearchSummary>, ApiError> {
+        let mut searches = Vec::new();
+        for source in &self.sources {
+            searches.extend(source.searches().map_err(ApiError::internal)?);
+        }
+        searches.sort_by(|one, other| (other.started_at, &other.id).cmp(&(one.started_at, &one.id)));
+        Ok(searches)
+    }
+
+    pub(crate) fn search_report(&self, search: &SearchSummary) -> Option<SearchReport> {
+        self.sources.iter().find_map(|source| source.search_report(search))
     }
 
     /// Opens a run in the first source that has it.

@@ -8,17 +8,15 @@ use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::ApiError;
+use crate::page::Figure;
 use crate::site::Site;
 
 const MAX_FOLLOWERS: usize = 32;
 
-/// A run's value for each column of the trend page, in the column's unit.
-pub(crate) type TrendFigures = [Option<f64>; 3];
-
 pub(crate) struct AppState {
     pub(crate) site: Site,
     /// The figures of ended runs by id and start time, so that the trend page reads each run once.
-    pub(crate) trend_cache: Mutex<HashMap<(String, Timestamp), TrendFigures>>,
+    pub(crate) trend_cache: Mutex<HashMap<(String, Timestamp), Vec<Figure>>>,
     followers: Arc<Semaphore>,
 }
 

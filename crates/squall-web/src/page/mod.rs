@@ -1,7 +1,14 @@
 //! The web page. It is drawn here and sent again whenever it changes, so its script only swaps it in.
 
+mod breaking_point;
+mod figures;
+mod filter;
+mod history;
+mod list;
 mod overview;
+mod problem;
 mod run;
+mod search;
 mod trend;
 
 use std::convert::Infallible;
@@ -18,6 +25,9 @@ use axum::routing::get;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+pub(crate) use self::figures::Figure;
+use self::filter::Filter;
+pub(crate) use self::problem::as_page;
 use self::run::RunView;
 use crate::error::ApiError;
 use crate::state::AppState;
@@ -27,7 +37,7 @@ const LIST_REFRESH: Duration = Duration::from_secs(1);
 /// How long a run's page waits for the run, since its address is printed just before its first event is sent.
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(2);
 const SCRIPT: &str = include_str!("../../assets/page.js");
-const STYLE: &str = include_str!("../../assets/page.css");
+const STYLE: &str = concat!(include_str!("../../assets/page.css"), include_str!("../../assets/history.css"));
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -45,19 +55,26 @@ struct Frame {
 
 enum View {
     Overview,
+    List(Filter),
     Scenario(String),
+    Search(String),
+    /// A run that is not here. One that is pushed from elsewhere may be on its way.
+    Awaited(String),
     Run(Box<RunView>),
 }
 
 #[derive(Deserialize)]
 struct ScenarioQuery {
+    #[serde(default)]
     name: String,
 }
 
 pub(super) fn routes() -> Router<Arc<AppState>> {
     let asset = |kind: &'static str, text: String| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
-        .route("/", get(async |State(state), headers| show(state, headers, "Runs", Ok(View::Overview)).await))
+        .route("/", get(async |State(state), headers| show(state, headers, "Runs", View::Overview).await))
+        .route("/runs", get(list))
+        .route("/searches/{id}", get(search))
         .route("/scenario", get(scenario))
         .route("/runs/{id}", get(run))
         .route("/page.js", asset("text/javascript; charset=utf-8", SCRIPT.to_owned()))
@@ -70,37 +87,43 @@ async fn scenario(
     Query(query): Query<ScenarioQuery>,
     headers: HeaderMap,
 ) -> Response {
-    show(state, headers, &query.name, Ok(View::Scenario(query.name.clone()))).await
+    if query.name.is_empty() {
+        return ApiError::bad_request("the scenario's name is missing: write `/scenario?name=NAME`")
+            .into_response();
+    }
+    show(state, headers, &query.name, View::Scenario(query.name.clone())).await
+}
+
+async fn list(
+    State(state): State<Arc<AppState>>,
+    Query(query): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    Ok(show(state, headers, "Runs", View::List(Filter::parse(query)?)).await)
+}
+
+async fn search(State(state): State<Arc<AppState>>, Path(id): Path<String>, headers: HeaderMap) -> Response {
+    show(state, headers, &format!("Search {id}"), View::Search(id)).await
 }
 
 async fn run(State(state): State<Arc<AppState>>, Path(id): Path<String>, headers: HeaderMap) -> Response {
     let deadline = Instant::now() + ARRIVAL_LIMIT;
     let view = loop {
         match RunView::open(&state, id.clone()).await {
+            Ok(view) => break View::Run(view),
             Err(_) if Instant::now() < deadline => tokio::time::sleep(RUN_REFRESH).await,
-            view => break view,
+            Err(_) => break View::Awaited(id.clone()),
         }
     };
-    show(state, headers, &format!("Run {id}"), view.map(View::Run)).await
+    show(state, headers, &format!("Run {id}"), view).await
 }
 
 /// Answers with a whole page or, when the page's script asks for an event stream, with the frames that follow.
-async fn show(
-    state: Arc<AppState>,
-    headers: HeaderMap,
-    title: &str,
-    view: Result<View, ApiError>,
-) -> Response {
+async fn show(state: Arc<AppState>, headers: HeaderMap, title: &str, mut view: View) -> Response {
     if headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream") {
-        return view.and_then(|view| frames(state, view)).into_response();
+        return frames(state, view).into_response();
     }
-    let frame = match view {
-        Ok(mut view) => view.draw(&state).await,
-        Err(error) => Err(error),
-    };
-    // A run that is pushed from elsewhere may be on its way, so the script keeps asking.
-    let (status, frame) =
-        frame.map_or_else(|error| (error.status, notice(&error.message)), |frame| (StatusCode::OK, frame));
+    let (status, frame) = view.frame(&state).await;
     (status, Html(Page { title: title.to_owned(), frame }.to_string())).into_response()
 }
 
@@ -115,7 +138,7 @@ fn frames(state: Arc<AppState>, view: View) -> Result<Response, ApiError> {
                     Some(_) => tokio::time::sleep(view.refresh()).await,
                     None => {}
                 }
-                let frame = view.draw(&state).await.unwrap_or_else(|error| notice(&error.message));
+                let (_, frame) = view.frame(&state).await;
                 if shown.as_ref().is_none_or(|shown| shown.html != frame.html) {
                     let name = if frame.is_final { "final" } else { "frame" };
                     let event = Event::default().event(name).data(frame.html.replace('\r', ""));
@@ -128,8 +151,29 @@ fn frames(state: Arc<AppState>, view: View) -> Result<Response, ApiError> {
 }
 
 impl View {
+    /// The view as it is now, or else why it cannot be drawn, with the status for that.
+    async fn frame(&mut self, state: &Arc<AppState>) -> (StatusCode, Frame) {
+        match self.draw(state).await {
+            Ok(frame) => (StatusCode::OK, frame),
+            Err(error) if matches!(self, Self::Awaited(_)) => (error.status, problem::missing_run(&error)),
+            Err(error) => (error.status, problem::frame(&error)),
+        }
+    }
+
     async fn draw(&mut self, state: &Arc<AppState>) -> Result<Frame, ApiError> {
         let html = match self {
+            Self::Awaited(id) => {
+                *self = Self::Run(RunView::open(state, id.clone()).await?);
+                return Box::pin(self.draw(state)).await;
+            }
+            Self::Search(id) => {
+                let id = id.clone();
+                return state.run_blocking(move |state| search::draw(state, &id)).await;
+            }
+            Self::List(filter) => {
+                let filter = filter.clone();
+                state.run_blocking(move |state| list::draw(state, &filter)).await?
+            }
             Self::Run(view) => return view.draw().await,
             Self::Overview => state.run_blocking(overview::draw).await?,
             Self::Scenario(name) => {
@@ -143,16 +187,4 @@ impl View {
     fn refresh(&self) -> Duration {
         if matches!(self, Self::Run(_)) { RUN_REFRESH } else { LIST_REFRESH }
     }
-}
-
-fn notice(message: &str) -> Frame {
-    #[derive(Template)]
-    #[template(
-        source = r#"<p class="card notice doubtful">Nothing to show yet: {{ message }}.</p>"#,
-        ext = "html"
-    )]
-    struct Notice<'a> {
-        message: &'a str,
-    }
-    Frame { html: Notice { message }.to_string(), is_final: false }
 }

@@ -1,14 +1,16 @@
-//! The first page: what is in index now, how each scenario has fared, and the latest runs.
+//! The first page: what is in place now, how each scenario has fared, and the latest runs.
 
 use askama::Template;
-use squall_core::result::Verdict;
 
+use super::filter::Filter;
+use super::history::{Entry, History, time};
+use super::list::List;
 use crate::error::ApiError;
-use crate::site::ActiveFault;
+use crate::site::{ActiveFault, Origin};
 use crate::state::AppState;
-use crate::store::{RunSummary, StreamStatus};
+use crate::store::RunSummary;
 
-const MAX_ROWS: usize = 50;
+const MAX_SCENARIOS: usize = 50;
 /// How many of a scenario's verdicts stand in its row.
 const VERDICTS_PER_ROW: usize = 20;
 
@@ -17,42 +19,40 @@ const VERDICTS_PER_ROW: usize = 20;
 struct Overview<'a> {
     /// The faults that are in place, or `None` if this server cannot know them.
     active: Option<Vec<ActiveFault>>,
-    /// Each scenario's name with its runs, the newest first.
-    scenarios: Vec<(&'a str, Vec<&'a RunSummary>)>,
-    runs: &'a [RunSummary],
+    scenarios: Vec<Scenario<'a>>,
+    list: List<'a>,
+}
+
+struct Scenario<'a> {
+    name: &'a str,
+    /// Its runs, the newest first.
+    runs: Vec<&'a RunSummary>,
+    /// What came of its latest search.
+    answer: Option<String>,
 }
 
 /// Renders the first page. It blocks while it reads the sources.
 pub(super) fn draw(state: &AppState) -> Result<String, ApiError> {
     let active =
         state.site.active_faults.as_ref().map(|list| list()).transpose().map_err(ApiError::internal)?;
-    let runs = state.site.runs()?;
-    let mut scenarios: Vec<(&str, Vec<&RunSummary>)> = Vec::new();
-    for run in &runs {
-        match scenarios.iter().position(|(name, _)| *name == run.name) {
-            Some(index) if scenarios[index].1.len() < VERDICTS_PER_ROW => scenarios[index].1.push(run),
-            None if scenarios.len() < MAX_ROWS => scenarios.push((&run.name, vec![run])),
+    let history = History::read(&state.site)?;
+    let entries = history.entries();
+    let mut scenarios: Vec<Scenario> = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.name().is_empty()) {
+        let index = scenarios.iter().position(|known| known.name == entry.name()).unwrap_or(scenarios.len());
+        if index == scenarios.len() && index < MAX_SCENARIOS {
+            scenarios.push(Scenario { name: entry.name(), runs: Vec::new(), answer: None });
+        }
+        match (scenarios.get_mut(index), entry) {
+            (Some(scenario), Entry::Run(run)) if scenario.runs.len() < VERDICTS_PER_ROW => {
+                scenario.runs.push(run);
+            }
+            (Some(scenario), Entry::Search(search, trials)) => {
+                scenario.answer.get_or_insert_with(|| search.answer(trials));
+            }
             _ => {}
         }
     }
-    Ok(Overview { active, scenarios, runs: &runs }.to_string())
-}
-
-impl RunSummary {
-    /// The CSS class, the symbol and the word that show how the run ended.
-    pub(super) fn badge(&self) -> (&'static str, &'static str, &'static str) {
-        match (self.verdict, self.status) {
-            (Some(Verdict::Held), _) => ("good", "✓", "held"),
-            (Some(Verdict::Violated), _) => ("bad", "✗", "violated"),
-            (Some(Verdict::Inconclusive), _) => ("doubtful", "?", "inconclusive"),
-            (None, StreamStatus::Passed) => ("good", "✓", "passed"),
-            (None, StreamStatus::Failed) => ("bad", "✗", "failed"),
-            (None, StreamStatus::Running) => ("running", "●", "running"),
-            (None, StreamStatus::Errored) => ("excused", "–", "no verdict"),
-        }
-    }
-
-    pub(super) fn started(&self) -> String {
-        self.started_at.strftime("%Y-%m-%d %H:%M:%S").to_string()
-    }
+    let everything = Filter::default();
+    Ok(Overview { active, scenarios, list: List::new("Latest runs", entries, &everything) }.to_string())
 }

@@ -1,18 +1,22 @@
-//! How one scenario has fared, run by run.
+//! The page of one scenario: how it has fared run by run, and how its breaking points have moved.
 
 use askama::Template;
+use axum::http::StatusCode;
 use squall_core::condition::Metric;
-use squall_core::outline::Phase;
+use squall_core::words::quote;
 
+use super::breaking_point::BreakingPoint;
+use super::figures::{self, Figure, USUAL};
+use super::history::{Entries, Entry, History, time};
 use super::run::result_of;
 use crate::error::ApiError;
 use crate::site::Site;
-use crate::state::{AppState, TrendFigures};
+use crate::state::AppState;
 use crate::store::{RunSummary, StreamStatus};
 
 const MAX_RUNS: usize = 30;
+const MAX_SEARCHES: usize = 20;
 const MAX_CACHED: usize = 2_000;
-const METRICS: [Metric; 3] = [Metric::P95, Metric::ErrorRate, Metric::Recovery];
 /// The least value that fills a bar, in the metric's unit. Without it, noise between tiny values would look large.
 const SMALLEST_SCALE: f64 = 1.0;
 
@@ -20,47 +24,69 @@ const SMALLEST_SCALE: f64 = 1.0;
 #[template(path = "trend.html")]
 struct Trend<'a> {
     name: &'a str,
-    rows: Vec<(RunSummary, TrendFigures)>,
+    columns: Vec<Metric>,
+    rows: Vec<(&'a RunSummary, Vec<Figure>)>,
+    breaking_points: Vec<BreakingPoint<'a>>,
+    searches: Entries<'a>,
 }
 
-/// Renders the trend of the scenario with this name. It blocks while it reads the sources.
+/// Renders the page of the scenario with this name. It blocks while it reads the sources.
 pub(super) fn draw(state: &AppState, name: &str) -> Result<String, ApiError> {
-    let runs = state.site.runs()?.into_iter().filter(|run| run.name == name).take(MAX_RUNS);
+    let history = History::read(&state.site)?;
+    let runs = history.runs.iter().filter(|run| run.name == name).take(MAX_RUNS);
+    let rows: Vec<_> = runs.map(|run| (run, cached_figures(state, run))).collect();
+    let searches: Vec<_> = history.searches.iter().filter(|search| search.name == name).collect();
+    if rows.is_empty() && searches.is_empty() {
+        let message = format!("no run of a scenario named {} is on record", quote(name));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, message));
+    }
+    let mut columns = USUAL.to_vec();
+    for figure in rows.iter().flat_map(|(_, figures)| figures) {
+        if !columns.contains(&figure.metric) {
+            columns.push(figure.metric);
+        }
+    }
+    let breaking_points = BreakingPoint::all(&state.site, &searches);
+    let listed =
+        searches.iter().take(MAX_SEARCHES).map(|search| Entry::Search(search, history.trials_of(search)));
+    Ok(Trend { name, columns, rows, breaking_points, searches: Entries(listed.collect()) }.to_string())
+}
+
+/// The figures of a run that came to its end. Those of any other would not compare with them.
+fn cached_figures(state: &AppState, run: &RunSummary) -> Vec<Figure> {
+    if !matches!(run.status, StreamStatus::Passed | StreamStatus::Failed) {
+        return Vec::new();
+    }
     let mut cache = squall_stream::lock(&state.trend_cache);
     if cache.len() > MAX_CACHED {
         cache.clear();
     }
-    let rows = runs.map(|run| {
-        if !matches!(run.status, StreamStatus::Passed | StreamStatus::Failed) {
-            return (run, TrendFigures::default());
-        }
-        let known = cache.entry((run.run_id.clone(), run.started_at));
-        let figures = *known.or_insert_with(|| figures(&state.site, &run.run_id).unwrap_or_default());
-        (run, figures)
-    });
-    Ok(Trend { name, rows: rows.collect() }.to_string())
+    let known = cache.entry((run.run_id.clone(), run.started_at));
+    known.or_insert_with(|| read_figures(&state.site, &run.run_id).unwrap_or_default()).clone()
 }
 
-fn figures(site: &Site, id: &str) -> Option<TrendFigures> {
+fn read_figures(site: &Site, id: &str) -> Option<Vec<Figure>> {
     let (result, _) = result_of(&site.last_event(id).ok()??)?;
-    let phases = result.load.iter().filter(|load| load.has_latencies).flat_map(|load| &load.phases);
-    let mut phases = result.phases.iter().chain(phases);
-    let inject = &phases.find(|phase| phase.name == Phase::Inject && phase.figures.samples > 0)?.figures;
-    let p95 = inject.p95.as_secs_f64() * 1e3;
-    let errors = inject.error_rate * 100.0;
-    Some([Some(p95), Some(errors), Some(result.recovery.as_secs_f64())])
+    Some(figures::of(&result))
 }
 
 impl Trend<'_> {
-    /// Each figure as text, and as a percentage of the largest in its column.
-    fn cells(&self, figures: &TrendFigures) -> Vec<(String, f64)> {
-        let cell = |(column, metric): (usize, Metric)| {
-            let largest =
-                self.rows.iter().filter_map(|(_, figures)| figures[column]).fold(SMALLEST_SCALE, f64::max);
-            figures[column]
-                .map(|value| (metric.format(value), (value / largest * 100.0).round()))
-                .unwrap_or_default()
+    /// The figure for each column, with its size as a percentage of the largest there.
+    fn cells<'a>(&self, figures: &'a [Figure]) -> Vec<Option<(&'a Figure, f64)>> {
+        let cell = |metric: &Metric| {
+            let figure = figures.iter().find(|figure| figure.metric == *metric)?;
+            let column = self.rows.iter().flat_map(|(_, all)| all).filter(|other| other.metric == *metric);
+            let largest = column.filter_map(|other| other.value).fold(SMALLEST_SCALE, f64::max);
+            Some((figure, figure.value.map_or(0.0, |value| (value / largest * 100.0).round().max(0.0))))
         };
-        METRICS.into_iter().enumerate().map(cell).collect()
+        self.columns.iter().map(cell).collect()
+    }
+
+    fn heading(&self, metric: &Metric) -> &'static str {
+        match metric {
+            Metric::ErrorRate => "Errors",
+            Metric::Recovery => "Recovery",
+            other => other.name(),
+        }
     }
 }

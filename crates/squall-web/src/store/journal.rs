@@ -1,20 +1,29 @@
-//! The journal's scenario runs, as the streams that they would have been.
+//! The journal's scenario runs, as the streams that they would have been, and its searches.
 
 use std::sync::{Arc, Mutex};
 
+use jiff::{SignedDuration, Timestamp};
 use squall_core::result::{RunResult, Verdict};
-use squall_journal::{Journal, Run, RunKey, RunType};
+use squall_core::search::Search;
+use squall_journal::{Journal, LateUndo, Listed, ListedSearch, Run, RunKey, RunType, SearchCommand};
 
-use super::{BATCH, Batch, Cursor, RunSource, RunSummary, StreamStatus};
+use super::summary::first_line;
+use super::{
+    BATCH, Batch, Cursor, RunSource, RunSummary, SearchReport, SearchState, SearchSummary, StreamStatus,
+};
 use squall_core::Error;
 use squall_stream::Translator;
 use squall_stream::envelope::Labels;
 use squall_stream::lock;
 
+/// How long after the end of its environment a search may take to store its result.
+const CONCLUDING_LIMIT: SignedDuration = SignedDuration::from_secs(30);
+
 /// The journal's runs. Each is translated into a stream when it is read.
 pub struct JournalRuns(Arc<Mutex<Journal>>);
 
 impl JournalRuns {
+    /// The journal's history must have been prepared.
     pub fn new(journal: Journal) -> Self {
         Self(Arc::new(Mutex::new(journal)))
     }
@@ -27,18 +36,29 @@ impl JournalRuns {
 impl RunSource for JournalRuns {
     fn list(&self) -> Result<Vec<RunSummary>, Error> {
         let journal = lock(&self.0);
-        let runs = journal.runs().map_err(Error::failed)?;
-        let summaries = runs.into_iter().filter(|run| run.run_type == RunType::Run).map(|run| {
-            if run.ended_at.is_some() || journal.control().owner_lives(run.key) {
-                return summarize(run);
-            }
-            // It may have ended properly since it was read.
-            match journal.run(&run.id) {
-                Ok(Some(ended)) if ended.ended_at.is_some() => summarize(ended),
-                _ => summarize(run).incomplete(),
-            }
-        });
-        Ok(summaries.collect())
+        let runs =
+            read_settled(&journal, Journal::listed_runs, |run| run.ended_at.is_none().then_some(run.key))?;
+        Ok(runs.into_iter().map(|(run, is_dead)| summarize(run, is_dead)).collect())
+    }
+
+    fn searches(&self) -> Result<Vec<SearchSummary>, Error> {
+        let journal = lock(&self.0);
+        let unfinished =
+            |search: &ListedSearch| search.record.ended_at.is_none().then_some(search.record.key);
+        let searches = read_settled(&journal, Journal::listed_searches, unfinished)?;
+        Ok(searches
+            .into_iter()
+            .map(|(search, is_dead)| summarize_search(&journal, search, is_dead))
+            .collect())
+    }
+
+    fn search_report(&self, search: &SearchSummary) -> Option<SearchReport> {
+        let json = lock(&self.0).search_report(&search.id).ok()??;
+        let report = match search.command.as_ref()? {
+            SearchCommand::Find { .. } => Search::from_report(&json).map(Box::new).map(SearchReport::Find),
+            SearchCommand::Explore => serde_json::from_str(&json).map(SearchReport::Explore),
+        };
+        report.inspect_err(|error| tracing::warn!(search.id, "its report cannot be read: {error}")).ok()
     }
 
     fn open(&self, id: &str) -> Option<Box<dyn Cursor>> {
@@ -52,17 +72,50 @@ impl RunSource for JournalRuns {
         let events = lock(&self.0).events(run.key).ok()?;
         let mut result = squall_core::judge::judge(&events)?;
         result.note_stored_verdict(run.verdict);
+        note_late_undos(&mut result, lock(&self.0).late_undos(run.key).unwrap_or_default());
         Some(result)
     }
 }
 
-fn summarize(run: Run) -> RunSummary {
+/// Reads a list, and says of each item whether it is unfinished although its owner is gone.
+///
+/// An owner may end properly just after the list was read, so if one is gone the list is read again.
+fn read_settled<T>(
+    journal: &Journal,
+    read: impl Fn(&Journal) -> squall_journal::Result<Vec<T>>,
+    unfinished: impl Fn(&T) -> Option<RunKey>,
+) -> Result<Vec<(T, bool)>, Error> {
+    let mut items = read(journal).map_err(Error::failed)?;
+    let gone: Vec<RunKey> =
+        items.iter().filter_map(&unfinished).filter(|key| !journal.control().owner_lives(*key)).collect();
+    if !gone.is_empty() {
+        items = read(journal).map_err(Error::failed)?;
+    }
+    let marked = items.into_iter().map(|item| {
+        let is_dead = unfinished(&item).is_some_and(|key| gone.contains(&key));
+        (item, is_dead)
+    });
+    Ok(marked.collect())
+}
+
+fn summarize(run: Listed, is_dead: bool) -> RunSummary {
     let status = match (run.ended_at, run.verdict) {
-        (None, _) => StreamStatus::Running,
+        (None, _) if !is_dead => StreamStatus::Running,
         (_, Some(Verdict::Held)) => StreamStatus::Passed,
         (_, Some(_)) => StreamStatus::Failed,
         (_, None) => StreamStatus::Errored,
     };
+    // The judge calls every run that was cut short inconclusive, and a run without events has no report.
+    let own_verdict =
+        run.verdict.or((status == StreamStatus::Errored && run.has_events).then_some(Verdict::Inconclusive));
+    let of_search = run.trial.as_ref().and_then(|trial| trial.verdict);
+    let note = match own_verdict.filter(|own| of_search.is_some_and(|other| other != *own)) {
+        _ if is_dead => Some("its runner died".to_owned()),
+        Some(own) if run.error.is_none() => Some(format!("by its hypotheses alone, {}", own.name())),
+        _ => run.error.as_deref().map(first_line),
+    };
+    let is_trial = run.trial.is_some();
+    let (search, tried) = run.trial.map(|trial| (trial.search, trial.label)).unwrap_or_default();
     RunSummary {
         run_id: run.id,
         name: run.name,
@@ -70,11 +123,55 @@ fn summarize(run: Run) -> RunSummary {
         status,
         verdict: run.verdict,
         synthetic: false,
-        incomplete: false,
+        incomplete: is_dead,
         started_at: run.created_at,
         finished_at: run.ended_at,
         events: None,
+        search,
+        tried,
+        is_trial,
+        shown_verdict: of_search.or(own_verdict),
+        note,
         journal_id: None,
+    }
+}
+
+fn summarize_search(journal: &Journal, search: ListedSearch, is_dead: bool) -> SearchSummary {
+    let ListedSearch { record, command, conclusion } = search;
+    // A search stores its result just after its environment has ended.
+    let is_concluding = || {
+        record.ended_at.is_some_and(|ended| Timestamp::now().duration_since(ended) < CONCLUDING_LIMIT)
+            && journal.run(&record.id).ok().flatten().is_some_and(|run| run.owner.is_alive().unwrap_or(false))
+    };
+    let state = match conclusion {
+        Some(conclusion) => SearchState::Concluded(conclusion),
+        None if is_dead => SearchState::Killed,
+        None if record.ended_at.is_none() => SearchState::Running,
+        None if command.is_none() => SearchState::Unrecorded,
+        None if is_concluding() => SearchState::Running,
+        None => SearchState::Killed,
+    };
+    SearchSummary { id: record.id, name: record.name, command, started_at: record.created_at, state }
+}
+
+/// Takes what has been undone since the run off the list of what it left behind, and says so.
+fn note_late_undos(result: &mut RunResult, undos: Vec<LateUndo>) {
+    for LateUndo { change, at } in undos {
+        let Some(place) = result.left_behind.iter().position(|left| left.change == change) else { continue };
+        let left = result.left_behind.remove(place);
+        let when = at.strftime("%Y-%m-%d %H:%M:%S UTC");
+        let failure = format!("{}: {}", left.change, left.error);
+        let later = format!("{failure} (undone later, at {when})");
+        if let Some(fault) = result
+            .fault_log
+            .iter_mut()
+            .find(|fault| fault.rollback.contains(&failure) && !fault.rollback.contains(&later))
+        {
+            fault.rollback = fault.rollback.replacen(&failure, &later, 1);
+        }
+        result
+            .warnings
+            .push(format!("the run left a change behind, which was undone later, at {when}: {change}"));
     }
 }
 

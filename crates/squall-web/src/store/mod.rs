@@ -5,6 +5,7 @@
 mod journal;
 mod memory;
 mod recordings;
+mod search;
 mod summary;
 mod tail;
 
@@ -12,6 +13,7 @@ pub use journal::JournalRuns;
 pub use memory::MemoryRuns;
 pub(crate) use recordings::IngestError;
 pub use recordings::Recordings;
+pub(crate) use search::{SearchReport, SearchState, SearchSummary};
 use squall_core::Error;
 use squall_core::result::RunResult;
 pub(crate) use summary::{RunSummary, StreamStatus};
@@ -25,6 +27,16 @@ const BATCH: usize = 512;
 pub trait RunSource: Send + Sync {
     /// Lists the runs, in any order.
     fn list(&self) -> Result<Vec<RunSummary>, Error>;
+
+    /// Lists the searches, in any order. Their trials are among the runs.
+    fn searches(&self) -> Result<Vec<SearchSummary>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// The result of one of those searches, if it has one.
+    fn search_report(&self, _search: &SearchSummary) -> Option<SearchReport> {
+        None
+    }
 
     /// Opens a run at its first event. Returns `None` if there is no such run.
     fn open(&self, id: &str) -> Option<Box<dyn Cursor>>;

@@ -36,6 +36,21 @@ pub struct RunSummary {
     /// The number of events, or `None` for a run of the journal, whose stream is made only when it is read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<u64>,
+    /// For a trial, the id of its search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<String>,
+    /// For a trial, what it tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tried: Option<String>,
+    /// Whether the run is a trial. Its search may have been pruned.
+    #[serde(skip)]
+    pub is_trial: bool,
+    /// The verdict that the run's report gives. Unlike `verdict`, a run that was cut short has one too.
+    #[serde(skip)]
+    pub shown_verdict: Option<Verdict>,
+    /// What a list must add to that verdict, such as why the run was cut short.
+    #[serde(skip)]
+    pub note: Option<String>,
     /// The run's id in the journal, which differs from `run_id` if the stream was given an id of its own.
     #[serde(skip)]
     pub journal_id: Option<String>,
@@ -55,6 +70,11 @@ impl RunSummary {
             started_at: first.ts,
             finished_at: None,
             events: Some(0),
+            search: None,
+            tried: None,
+            is_trial: false,
+            shown_verdict: None,
+            note: None,
             journal_id: None,
         }
     }
@@ -71,8 +91,13 @@ impl RunSummary {
                 self.status =
                     if event.data["passed"] == true { StreamStatus::Passed } else { StreamStatus::Failed };
                 self.verdict = Verdict::deserialize(&event.data["verdict"]).ok();
+                self.shown_verdict = self.verdict;
             }
-            FAILED => self.status = StreamStatus::Errored,
+            FAILED => {
+                self.status = StreamStatus::Errored;
+                self.shown_verdict = Verdict::deserialize(&event.data["result"]["verdict"]).ok();
+                self.note = event.data["reason"].as_str().map(first_line);
+            }
             _ => return,
         }
         let own_id = event.data["runId"].as_str().or(event.data["result"]["runId"].as_str());
@@ -80,8 +105,25 @@ impl RunSummary {
         self.finished_at = event.is_last().then_some(event.ts);
     }
 
+    /// Takes from another source's summary of the same run how it ended, if this one does not know.
+    pub(crate) fn complete_from(&mut self, other: Self) {
+        if self.shown_verdict.is_none() && other.shown_verdict.is_some() {
+            (self.shown_verdict, self.note) = (other.shown_verdict, other.note);
+        }
+    }
+
     /// Marks a run whose events stopped before its end.
     pub(super) fn incomplete(self) -> Self {
         Self { status: StreamStatus::Errored, incomplete: true, ..self }
+    }
+}
+
+/// As much of a reason as fits into a row of a list.
+pub(super) fn first_line(reason: &str) -> String {
+    const LONGEST: usize = 120;
+    let line = reason.lines().next().unwrap_or_default().replace('`', "");
+    match line.char_indices().nth(LONGEST) {
+        Some((cut, _)) => format!("{}…", line[..cut].trim_end()),
+        None => line,
     }
 }

@@ -3,8 +3,11 @@
 mod api;
 mod browser;
 mod charts;
+mod history;
 mod live;
+mod nginx;
 mod picture;
+mod states;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

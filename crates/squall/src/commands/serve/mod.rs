@@ -1,16 +1,16 @@
 //! `squall serve`: the journal and the recordings as a web page and a read API, and a place to send runs to.
 
+mod in_place;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use squall_core::units::Dur;
-use squall_journal::RunType;
 use squall_runner::Invocation;
-use squall_runner::store::{RunStatus, Store};
+use squall_runner::store::Store;
 use squall_stream::RECORDINGS;
-use squall_web::{ActiveFault, Ingest, JournalRuns, Mode, Recordings, Site};
+use squall_web::{Ingest, JournalRuns, Mode, Recordings, Site};
 
-use super::status::distance;
 use crate::output::{CommandResult, Output};
 use crate::serving;
 
@@ -34,37 +34,14 @@ pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output)
     let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
     let store = Store::open(invocation)?;
     let recordings = Arc::new(Recordings::in_folder(args.dir, args.stale.0));
+    store.with(|journal| journal.prepare_history())?;
     let journal = Arc::new(JournalRuns::new(store.with(|journal| journal.reopen())?));
     let site = Site {
         ingest: Some(Ingest::new(recordings.clone())),
         active_faults: Some(Box::new(move || {
-            active_faults(&store).map_err(|failure| squall_core::Error::failed(failure.to_string()))
+            in_place::list(&store).map_err(|failure| squall_core::Error::failed(failure.to_string()))
         })),
         ..Site::new(Mode::Serve, vec![recordings, journal])
     };
     serving::until_stopped(listener, site, output).await
-}
-
-fn active_faults(store: &Store) -> CommandResult<Vec<ActiveFault>> {
-    let runs = store
-        .with(|journal| journal.open_runs())?
-        .into_iter()
-        .filter(|run| matches!(run.run_type, RunType::Run | RunType::Create));
-    let statuses = runs.map(|run| store.status(run)).collect::<CommandResult<Vec<_>>>()?;
-    Ok(statuses.into_iter().filter(RunStatus::is_open).map(describe).collect())
-}
-
-fn describe(record: RunStatus) -> ActiveFault {
-    let is_run = record.run_type == RunType::Run;
-    let is_stuck = !record.left_behind.is_empty();
-    let deadline = match record.deadline {
-        _ if is_stuck => "not undone: run squall recover".to_owned(),
-        Some(deadline) if deadline < jiff::Timestamp::now() => "ending".to_owned(),
-        Some(deadline) => format!("ends in {}", distance(deadline)),
-        None if record.active_at.is_none() => "starting".to_owned(),
-        None => "no deadline".to_owned(),
-    };
-    let detail = if is_run { record.kind } else { record.params.to_string() };
-    let detail = record.error.unwrap_or(detail);
-    ActiveFault { id: record.id, name: record.name, detail, deadline, is_run, is_stuck }
 }

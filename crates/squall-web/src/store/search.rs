@@ -1,0 +1,29 @@
+//! A `find` or an `explore`, as a list and a page show it.
+
+use jiff::Timestamp;
+use squall_core::search::{Exploration, Search};
+use squall_journal::{Conclusion, SearchCommand};
+
+pub struct SearchSummary {
+    pub id: String,
+    /// The name of its scenario.
+    pub name: String,
+    /// `None` if an older Squall made the search.
+    pub command: Option<SearchCommand>,
+    pub started_at: Timestamp,
+    pub state: SearchState,
+}
+
+pub enum SearchState {
+    Running,
+    Concluded(Conclusion),
+    /// Its process ended before the search had a result.
+    Killed,
+    /// An older Squall made the search, and did not keep its result.
+    Unrecorded,
+}
+
+pub enum SearchReport {
+    Find(Box<Search>),
+    Explore(Box<Exploration>),
+}
