@@ -36,6 +36,7 @@ const RUN_REFRESH: Duration = Duration::from_millis(250);
 const LIST_REFRESH: Duration = Duration::from_secs(1);
 /// How long a run's page waits for the run, since its address is printed just before its first event is sent.
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(2);
+const ALIVE_EVERY: Duration = Duration::from_secs(3);
 const SCRIPT: &str = include_str!("../../assets/page.js");
 const STYLE: &str = concat!(include_str!("../../assets/page.css"), include_str!("../../assets/history.css"));
 
@@ -79,6 +80,10 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route("/runs/{id}", get(run))
         .route("/page.js", asset("text/javascript; charset=utf-8", SCRIPT.to_owned()))
         .route("/charts.js", asset("text/javascript; charset=utf-8", squall_report::CHART_SCRIPT.to_owned()))
+        .route(
+            "/patch.js",
+            asset("text/javascript; charset=utf-8", include_str!("../../assets/patch.js").to_owned()),
+        )
         .route("/page.css", asset("text/css; charset=utf-8", [squall_report::STYLE, STYLE].concat()))
 }
 
@@ -147,7 +152,9 @@ fn frames(state: Arc<AppState>, view: View) -> Result<Response, ApiError> {
             }
         }
     });
-    Ok(Sse::new(frames).keep_alive(KeepAlive::new()).into_response())
+    // A script cannot see a comment, so this is an event. Its absence tells the page that the network has gone.
+    let alive = KeepAlive::new().interval(ALIVE_EVERY).event(Event::default().event("alive").data("yes"));
+    Ok(Sse::new(frames).keep_alive(alive).into_response())
 }
 
 impl View {
