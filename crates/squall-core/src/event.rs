@@ -153,6 +153,11 @@ pub enum EventKind {
         probe: usize,
         count: u64,
     },
+    /// The probes and the load that have waited a second or more for an answer. It is logged each second while there
+    /// are any, and once more when there are none.
+    Waiting {
+        backlogs: Vec<Backlog>,
+    },
     /// Squall itself was delayed: work that was due at `since` ran only now.
     Stalled {
         #[serde(with = "nanos")]
@@ -220,6 +225,18 @@ impl Sample {
     pub fn finished(&self) -> Duration {
         self.started + self.latency
     }
+}
+
+/// The requests of one probe, or of the load, that have no answer yet.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    /// `None` for the load.
+    pub probe: Option<usize>,
+    /// `None` if the load's generator does not count them.
+    pub requests: Option<u64>,
+    /// When the oldest of them was due.
+    #[serde(with = "nanos")]
+    pub since: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

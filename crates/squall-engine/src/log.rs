@@ -161,6 +161,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
         | EventKind::LoadStopped
         | EventKind::ReadBackStarted { .. }
         | EventKind::TicksSkipped { .. }
+        | EventKind::Waiting { .. }
         | EventKind::Stalled { .. }
         | EventKind::Hindered { .. }
         | EventKind::Aborted { .. }

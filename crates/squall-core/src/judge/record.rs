@@ -245,6 +245,7 @@ impl<'a> Record<'a> {
             | EventKind::ProxyMovedIn { .. }
             | EventKind::ReadBackStarted { .. }
             | EventKind::CommandStarted
+            | EventKind::Waiting { .. }
             | EventKind::ServiceStarting { .. }
             | EventKind::ServiceReady { .. } => {}
         }

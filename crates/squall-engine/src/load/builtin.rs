@@ -252,6 +252,8 @@ impl Sender {
     }
 
     fn publish_horizon(&self) {
-        self.feed.horizon.set(self.open.borrow().values().next().copied());
+        let open = self.open.borrow();
+        let counted = open.values().next_back().map(|newest| (open.len(), *newest));
+        self.feed.horizon.set_counted(open.values().next().copied(), counted);
     }
 }

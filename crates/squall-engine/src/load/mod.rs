@@ -127,15 +127,32 @@ impl Feed {
 /// The due time of the oldest request that is not yet reported. `None` if there is none, or if the generator cannot
 /// tell.
 #[derive(Clone, Default)]
-pub(crate) struct OldestInFlight(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct OldestInFlight(Arc<Mutex<InFlight>>);
+
+#[derive(Clone, Copy, Default)]
+struct InFlight {
+    oldest: Option<Instant>,
+    /// How many requests are open and when the newest is due, if the generator counts them.
+    counted: Option<(usize, Instant)>,
+}
 
 impl OldestInFlight {
     pub(crate) fn get(&self) -> Option<Instant> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).oldest
+    }
+
+    /// How many requests have no answer yet. A load at a fixed rate opens its next request before it is due.
+    pub(crate) fn count(&self) -> Option<u64> {
+        let (open, newest) = self.0.lock().unwrap_or_else(PoisonError::into_inner).counted?;
+        Some((open - usize::from(newest > Instant::now())) as u64)
     }
 
     fn set(&self, oldest: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = oldest;
+        self.set_counted(oldest, None);
+    }
+
+    fn set_counted(&self, oldest: Option<Instant>, counted: Option<(usize, Instant)>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = InFlight { oldest, counted };
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use squall_core::event::EventKind;
+use squall_core::event::{Backlog, EventKind};
 use squall_core::judge::{Answer, Correction, RELEASED};
 use squall_core::load::{Demand, FailureCount, LoadEnd, Tally};
 use squall_core::outline::Phase;
@@ -142,6 +142,15 @@ impl Loading {
     /// When the oldest request that has not finished was, or will be, due.
     pub(super) fn oldest(&self, log: &Log<'_>) -> Option<Duration> {
         self.running.as_ref()?.horizon.get().map(|due| log.offset(due))
+    }
+
+    /// The requests that have no answer yet, if there are any and the generator can tell.
+    pub(super) fn backlog(&self, log: &Log<'_>) -> Option<Backlog> {
+        Some(Backlog {
+            probe: None,
+            requests: self.running.as_ref()?.horizon.count(),
+            since: self.oldest(log)?,
+        })
     }
 
     /// Describes the failure if most requests so far have failed, or if Squall could not send them. Call it as the

@@ -10,6 +10,7 @@ mod releases;
 mod rounds;
 mod sampling;
 mod users;
+mod waiting;
 
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ use self::loading::Loading;
 use self::releases::Releases;
 use self::rounds::Rounds;
 use self::sampling::Sampling;
+use self::waiting::Waiting;
 use crate::context::{Extent, Purpose, RunContext};
 use crate::environment::RunningEnvironment;
 use crate::load::Generator;
@@ -89,9 +91,11 @@ pub(crate) async fn play(
     let mut interrupted = std::pin::pin!(context.interrupted());
     let mut is_interrupted = false;
     let mut next_due = timeline.since;
+    let mut waiting = Waiting::default();
     loop {
         timeline.note_stall(next_due, log);
         timeline.advance(log);
+        waiting.note(&timeline.sampling, &timeline.loading, log);
         timeline.note_stall(next_due, log);
         if timeline.is_over() {
             break;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use squall_core::Error;
-use squall_core::event::{EventKind, Sample};
+use squall_core::event::{Backlog, EventKind, Sample};
 use squall_core::outline::{Mode, Phase, ProbeOutline};
 use squall_core::scenario::Experiment;
 use tokio::task::JoinSet;
@@ -124,6 +124,17 @@ impl<'a> Sampling<'a> {
     /// When the oldest sample that is under way started.
     pub(super) fn oldest(&self) -> Option<Duration> {
         self.clocks.iter().filter_map(|clock| Some(clock.open.front()?.started)).min()
+    }
+
+    /// The samples that are under way, for each probe that has any.
+    pub(super) fn backlogs(&self) -> impl Iterator<Item = Backlog> {
+        self.clocks.iter().enumerate().filter_map(|(probe, Clock { open, .. })| {
+            Some(Backlog {
+                probe: Some(probe),
+                requests: Some(open.len() as u64),
+                since: open.front()?.started,
+            })
+        })
     }
 
     /// Gives up on the samples that are under way.

@@ -98,6 +98,7 @@ impl Sink for Progress {
             | EventKind::OutputCaptured(_)
             | EventKind::Warning { .. }
             | EventKind::TicksSkipped { .. }
+            | EventKind::Waiting { .. }
             | EventKind::Stalled { .. } => return,
             EventKind::RunStarted(_) => self.tally.reset(),
             _ => {}

@@ -184,6 +184,7 @@ impl Narrator {
             | EventKind::OutputCaptured(_)
             | EventKind::Sample(_)
             | EventKind::TicksSkipped { .. }
+            | EventKind::Waiting { .. }
             | EventKind::Stalled { .. }
             | EventKind::Warning { .. } => return None,
         })
