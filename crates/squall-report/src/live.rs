@@ -1,7 +1,10 @@
 //! What is known of a run from its stream alone, before there is a result.
 
 use serde::Deserialize;
+use squall_core::event::{Backlog, Event};
+use squall_core::judge::judge;
 use squall_core::outline::Phase;
+use squall_core::result::RunResult;
 
 /// The state of a run as its stream has shown it so far. Times are in seconds since the start of the run.
 #[derive(Default)]
@@ -14,17 +17,41 @@ pub struct Live {
     pub phases: Vec<(Phase, f64)>,
     pub faults: Vec<Fault>,
     pub hypotheses: Vec<String>,
+    /// The run's start, phases, samples and load as the engine logged them. It is empty if the stream has only points.
+    pub log: Vec<Event>,
+    /// Whether events are missing, so that a total would be wrong.
+    pub has_gaps: bool,
+    pub backlogs: Vec<Backlog>,
+    /// All probes together.
     pub points: Vec<Point>,
+    /// The load, if it is not in the log.
     pub load: Vec<Point>,
     pub warnings: Vec<String>,
-    /// How the run ended, or `None` while it runs.
-    pub verdict: Option<LiveVerdict>,
+    pub state: State,
+}
+
+impl Live {
+    /// The measurements so far, as the report gives them. The log has no faults, so the verdict means nothing.
+    pub fn so_far(&self) -> Option<RunResult> {
+        judge(&self.log)
+    }
+
+    /// Gives a streamed report its samples back, if the stream has brought all of them.
+    pub fn restore_samples(&self, report: &mut RunResult) {
+        let taken = report.probe_summary.iter().map(|probe| probe.samples).fold(0, u64::saturating_add);
+        if report.probes.is_empty()
+            && let Some(seen) = self.so_far().filter(|seen| seen.probes.len() as u64 == taken)
+        {
+            report.probes = seen.probes;
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Fault {
     pub name: String,
     pub kind: String,
+    pub summary: String,
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
     /// `ok`, or why the fault could not be undone.
@@ -39,11 +66,29 @@ pub struct Point {
     pub p95_ms: Option<f64>,
     pub error_rate: f64,
     pub rps: f64,
+    pub requests: Option<u64>,
+    pub failed: Option<u64>,
 }
 
-/// How a run ended for which there is no whole report.
-pub struct LiveVerdict {
-    /// Whether the run passed, or `None` if it had no verdict.
-    pub passed: Option<bool>,
-    pub reason: String,
+/// How a run stands for which there is no whole report.
+#[derive(Default)]
+pub enum State {
+    #[default]
+    Running,
+    /// The run's heartbeat stopped at this time of day. It may come back.
+    Silent { since: String },
+    /// `passed` is `None` if the run had no verdict.
+    Ended { passed: Option<bool>, reason: String },
+}
+
+impl State {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Running => "Running",
+            Self::Silent { .. } => "No news",
+            Self::Ended { passed: Some(true), .. } => "Passed",
+            Self::Ended { passed: Some(false), .. } => "Failed",
+            Self::Ended { passed: None, .. } => "No verdict",
+        }
+    }
 }

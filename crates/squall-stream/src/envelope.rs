@@ -20,6 +20,9 @@ pub const FAULT_ENDED: &str = "fault.ended";
 pub const POINT: &str = "point";
 pub const SAMPLE: &str = "probe.sample";
 pub const LOAD_POINT: &str = "load.point";
+pub const SAMPLES: &str = "probe.samples";
+pub const WAITING: &str = "requests.waiting";
+pub const HEARTBEAT: &str = "heartbeat";
 pub const WARNING: &str = "warning";
 
 /// The largest size of one event, and of one pushed batch.

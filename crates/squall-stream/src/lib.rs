@@ -13,15 +13,18 @@ mod schema;
 mod sink;
 mod translate;
 mod validate;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use labels::parse_labels;
+pub use payload::Series;
 pub use plan::{RECORDINGS, RunStream, Slot, StreamPlan};
 pub use schema::json_schema;
 pub use sink::{Destination, PushSink, StreamSink};
 pub use translate::{StreamOptions, Translator, foreign_points, from_report};
 pub use validate::{ValidStream, is_recording, validate_file};
+pub use watch::Watch;
 
 /// Locks a mutex even if it is poisoned, because a panic in one reader or sink must not end the others.
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

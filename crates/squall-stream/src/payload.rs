@@ -9,8 +9,11 @@ use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use squall_core::fault::Effect;
-use squall_core::outline::Phase;
-use squall_core::result::{Figures, LoadResult, Point, RunResult};
+use squall_core::load::Bucket;
+use squall_core::outline::{Mode, Phase};
+use squall_core::result::{LoadResult, Point, RunResult};
+
+use crate::translate::SampleGroup;
 
 /// An object whose fields the format leaves open.
 type AnyObject = Map<String, Value>;
@@ -60,6 +63,10 @@ pub(crate) enum Payload<'a> {
         p99_ms: Option<f64>,
         requests: Option<u64>,
         failed: Option<u64>,
+        end_s: Option<f64>,
+        /// The counts that the figures are made from, as the journal stores them.
+        #[schemars(with = "Option<AnyObject>")]
+        bucket: &'a Bucket,
     },
     #[serde(rename = "load.finished")]
     LoadFinished { series: Option<Vec<LoadRate>>, error: Option<String> },
@@ -74,6 +81,36 @@ pub(crate) enum Payload<'a> {
         #[schemars(with = "Option<AnyObject>")]
         result: Option<&'a RunResult>,
     },
+    #[serde(rename = "probe.samples")]
+    Samples { groups: Vec<SampleGroup> },
+    #[serde(rename = "requests.waiting")]
+    Waiting { backlogs: Vec<Backlog> },
+    #[serde(rename = "heartbeat")]
+    Heartbeat {},
+}
+
+/// The requests of one probe, or of the load, that have no answer yet.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Backlog {
+    /// The probe's place in the lists of `run.started`. The load has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) probe: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) requests: Option<u64>,
+    pub(crate) since_s: f64,
+}
+
+/// A run's place among the runs of one command, with the stream ids of its neighbours.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Series {
+    /// It counts from 1.
+    pub(crate) number: usize,
+    pub(crate) count: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) previous: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) next: Option<String>,
 }
 
 /// What a run is going to do. Durations are texts such as `30s`.
@@ -94,12 +131,29 @@ pub(crate) struct RunStarted<'a> {
     pub(crate) version: Option<&'a str>,
     /// The scenario's YAML, with its secrets masked.
     pub(crate) scenario: Option<String>,
+    pub(crate) probe_details: Option<Vec<PlannedProbe<'a>>>,
+    /// The longest that the stream is silent while its run lives.
+    pub(crate) heartbeat_s: Option<f64>,
+    pub(crate) host: Option<&'a str>,
+    pub(crate) series: Option<&'a Series>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct PlannedProbe<'a> {
+    pub(crate) name: &'a str,
+    #[schemars(with = "String")]
+    pub(crate) mode: Mode,
+    pub(crate) target: &'a str,
+    pub(crate) interval: String,
+    pub(crate) timeout: String,
+    pub(crate) passive: bool,
 }
 
 /// The published schema lists the fields of `run.started` in another order than events have them.
 fn in_published_order(schema: &mut Schema) {
     let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
-    for name in ["probes", "baseline", "recover", "plannedS", "version", "scenario", "load", "runId"] {
+    let first = ["probes", "baseline", "recover", "plannedS", "version", "scenario", "load", "runId"];
+    for name in first.into_iter().chain(["probeDetails", "heartbeatS", "host", "series"]) {
         let last = fields.shift_remove_entry(name);
         fields.extend(last);
     }
@@ -133,6 +187,8 @@ pub(crate) struct PlannedLoad<'a> {
     pub(crate) tool: &'a str,
     #[schemars(with = "Option<String>")]
     pub(crate) start: &'a str,
+    #[schemars(with = "Option<String>")]
+    pub(crate) summary: &'a str,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -206,11 +262,12 @@ impl<'a> Payload<'a> {
         Self::Sample { name, ok, latency_ms: milliseconds(latency), status, error }
     }
 
-    pub(crate) fn load_point(from: Duration, figures: &Figures) -> Self {
+    pub(crate) fn load_point(bucket: &'a Bucket) -> Self {
+        let figures = bucket.demand.figures(bucket.to.saturating_sub(bucket.from));
         // A load tool that reports no latencies leaves them at zero.
         let known = |latency: Duration| (!latency.is_zero()).then(|| milliseconds(latency));
         Self::LoadPoint {
-            offset_s: from.as_secs_f64(),
+            offset_s: bucket.from.as_secs_f64(),
             rps: figures.rps,
             error_rate: figures.error_rate,
             p50_ms: known(figures.p50),
@@ -218,6 +275,8 @@ impl<'a> Payload<'a> {
             p99_ms: known(figures.p99),
             requests: Some(figures.samples),
             failed: Some(figures.failed),
+            end_s: Some(bucket.to.as_secs_f64()),
+            bucket,
         }
     }
 

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::envelope::check_run_id;
+use crate::payload::Series;
 use crate::relay::Relay;
 use crate::sink::{Destination, FileSink, FileTarget, PushSink, StreamSink};
 use crate::translate::StreamOptions;
@@ -36,9 +37,24 @@ pub struct Slot {
     /// The stream's id. `None` is the run's own id.
     pub id: Option<String>,
     file: Option<FileTarget>,
+    series: Option<Series>,
 }
 
 impl Slot {
+    /// Tells each of several runs which come before and after it. `own_ids` are their ids in the journal.
+    pub fn link(slots: &mut [Self], own_ids: &[String]) {
+        let ids: Vec<_> =
+            slots.iter().zip(own_ids).map(|(slot, own)| slot.id.as_ref().unwrap_or(own).clone()).collect();
+        for (place, slot) in slots.iter_mut().enumerate().filter(|_| ids.len() > 1) {
+            slot.series = Some(Series {
+                number: place + 1,
+                count: ids.len(),
+                previous: place.checked_sub(1).and_then(|before| ids.get(before)).cloned(),
+                next: ids.get(place + 1).cloned(),
+            });
+        }
+    }
+
     /// The file that the stream will overwrite, with links resolved, if the user chose its name.
     pub fn named_file(&self) -> Option<PathBuf> {
         match &self.file {
@@ -87,7 +103,7 @@ impl StreamPlan {
             if let Some(FileTarget::File(path)) = &file {
                 refuse_protected(path, protected)?;
             }
-            Ok(Slot { id, file })
+            Ok(Slot { id, file, series: None })
         };
         (1..=runs).map(slot).collect()
     }
@@ -99,7 +115,13 @@ impl StreamPlan {
         let mut sinks: Vec<_> = self.shared.iter().map(|(_, sink)| sink.clone()).collect();
         sinks.extend(file.iter().map(|file| file.clone() as Arc<dyn StreamSink>));
         sinks.extend(pushes.iter().map(|push| push.clone() as Arc<dyn StreamSink>));
-        let options = StreamOptions { run_id: slot.id, scenario, ..self.options.clone() };
+        let options = StreamOptions {
+            run_id: slot.id,
+            scenario,
+            series: slot.series,
+            host: Some(squall_os::host_name()),
+            ..self.options.clone()
+        };
         RunStream { relay: (!sinks.is_empty()).then(|| Relay::start(options, sinks)), file, pushes }
     }
 }

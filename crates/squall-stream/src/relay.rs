@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use squall_core::event::{Event, Sink};
 use tokio::sync::oneshot;
@@ -11,6 +11,9 @@ use crate::envelope::Envelope;
 use crate::lock;
 use crate::sink::StreamSink;
 use crate::translate::{StreamOptions, Translator};
+
+/// The longest that a stream is silent while its run lives.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// The events that the relay's thread has yet to translate.
 /// The verdict needs all of them, so none is dropped. The run's log holds them too, and bounds their number.
@@ -33,7 +36,7 @@ impl Relay {
         let (finished, done) = oneshot::channel();
         let shared = Arc::clone(&inbox);
         let thread = thread::Builder::new().name("stream".to_owned()).spawn(move || {
-            carry(&shared, Translator::new(options), &sinks);
+            carry(&shared, Translator::new(StreamOptions { heartbeat: Some(HEARTBEAT), ..options }), &sinks);
             let _ = finished.send(());
         });
         Self { inbox, thread: thread.ok().map(|handle| handle.thread().clone()), done }
@@ -69,17 +72,24 @@ impl Sink for Relay {
 }
 
 fn carry(inbox: &Mutex<Inbox>, mut translator: Translator, sinks: &[Arc<dyn StreamSink>]) {
-    let offer = |envelopes: Vec<Envelope>| {
-        for envelope in &envelopes {
-            sinks.iter().for_each(|sink| sink.offer(envelope));
-        }
-    };
+    let offer = |envelope: &Envelope| sinks.iter().for_each(|sink| sink.offer(envelope));
+    // The time of the run's latest event, and when that came here.
+    let mut clock = (Duration::ZERO, Instant::now());
+    let mut sent = Instant::now();
     loop {
         let Inbox { events, end } = std::mem::take(&mut *lock(inbox));
-        events.iter().for_each(|event| offer(translator.translate(event)));
-        match end {
-            Some(reason) => return offer(translator.abandon(&reason)),
-            None => thread::park(),
+        clock = events.last().map_or(clock, |latest| (latest.at, Instant::now()));
+        for envelope in events.iter().flat_map(|event| translator.translate(event)) {
+            offer(&envelope);
+            sent = Instant::now();
         }
+        if let Some(reason) = end {
+            return translator.abandon(&reason).iter().for_each(offer);
+        }
+        if events.is_empty() && sent.elapsed() >= HEARTBEAT {
+            translator.beat(clock.0 + clock.1.elapsed()).iter().for_each(offer);
+            sent = Instant::now();
+        }
+        thread::park_timeout(HEARTBEAT.saturating_sub(sent.elapsed()));
     }
 }

@@ -144,6 +144,9 @@ mod tests {
             POINT,
             SAMPLE,
             LOAD_POINT,
+            SAMPLES,
+            WAITING,
+            HEARTBEAT,
             WARNING,
         ] {
             assert!(DATA_SCHEMAS.iter().any(|(known, _)| known == name), "{name}");

@@ -10,7 +10,7 @@ use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
 use squall_core::judge::judge;
 use squall_core::outline::{Mode, Outline, Phase, ProbeOutline};
 use squall_stream::envelope::{Envelope, MAX_BYTES};
-use squall_stream::{StreamOptions, Translator};
+use squall_stream::{StreamOptions, Translator, Watch};
 
 const TIMEOUT: u64 = 4_000;
 
@@ -83,6 +83,39 @@ fn live_points_equal_the_reports_whatever_is_late_slow_or_skipped() {
         let live: Vec<_> = points(&stream).map(|event| &event.data).collect();
         assert_eq!(json!(live), json!(judge(&events).unwrap().timeseries), "seed {seed}");
     }
+}
+
+#[test]
+fn a_reader_has_the_reports_samples_and_figures_unless_an_event_is_missing() {
+    let mut ticks = (0..).map(|tick| Some((tick % 7, tick * 37 % 1500)));
+    let mut events = log(20, 100, || ticks.next().flatten());
+    for event in &mut events {
+        if let EventKind::Sample(sample) = &mut event.kind
+            && sample.latency.as_millis() > 1400
+        {
+            (sample.timed_out, sample.skipped_ticks) = (true, vec![sample.started + sample.latency / 2]);
+        }
+    }
+    let report = judge(&events).unwrap();
+    let read = |stream: &[Envelope]| {
+        let mut watch = Watch::default();
+        stream.iter().for_each(|event| watch.observe(event));
+        let mut restored = squall_core::result::RunResult { probes: Vec::new(), ..report.clone() };
+        watch.live.restore_samples(&mut restored);
+        (watch.live, restored.probes)
+    };
+    let mut stream = stream(&events, false);
+    let (live, samples) = read(&stream);
+    assert!(!live.has_gaps && samples == report.probes);
+    let [seen, judged] =
+        [&live.so_far().unwrap(), &report].map(|each| each.probe_summary[0].phases[0].figures.clone());
+    assert!(judged.skipped > 0 && judged.failed > 0);
+    // The page shows no rate for a phase, whose end the stream does not mark.
+    assert_eq!(squall_core::result::Figures { rps: judged.rps, ..seen }, judged);
+
+    stream.remove(stream.iter().position(|event| event.kind == "probe.samples").unwrap());
+    let (live, samples) = read(&stream);
+    assert!(live.has_gaps && samples.is_empty());
 }
 
 #[test]

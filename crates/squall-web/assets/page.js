@@ -14,6 +14,8 @@ const HIDDEN_REFRESH_MS = 10_000;
 const SILENCE_MS = 12_000;
 /** How often the next run is asked for, since its command may have been ended. */
 const TRIES_FOR_NEXT_RUN = 30;
+/** The elements that say how something stands now. */
+const CLAIMS = "[data-offline], .pill.running, .running .pill";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const offline = /** @type {HTMLElement} */ (document.querySelector("#offline"));
@@ -49,8 +51,8 @@ const noted = (frame, name) => frame?.querySelector(`[data-${name}]`)?.getAttrib
 function draw() {
   const frame = /** @type {DocumentFragment} */ (frames.get(here())?.cloneNode(true));
   const isOutdated = isLost && followed === here();
-  for (const claim of isOutdated ? frame.querySelectorAll("[data-offline]") : []) {
-    claim.textContent = claim.getAttribute("data-offline");
+  for (const claim of isOutdated ? frame.querySelectorAll(CLAIMS) : []) {
+    claim.textContent = claim.getAttribute("data-offline") ?? "unknown";
   }
   for (const link of frame.querySelectorAll("a[hidden]")) {
     link.toggleAttribute("hidden", !frames.has(link.getAttribute("href") ?? ""));
@@ -77,6 +79,10 @@ function schedule(action, milliseconds) {
  */
 function receive(path, { type, data }) {
   const frame = parse(data);
+  // Until the next run begins, its page only says that it is missing.
+  if (ended && noted(frame, "title") === undefined) {
+    return lose();
+  }
   frames.set(path, frame);
   if (ended?.path === here()) {
     history.pushState(null, "", path);

@@ -9,14 +9,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::error::ApiError;
 use crate::pace::Pace;
 use crate::state::{AppState, blocking};
-use crate::store::{Batch, Cursor, RunSource};
+use crate::store::{Batch, Cursor};
 use squall_stream::envelope::Envelope;
 
 const POLL: Duration = Duration::from_millis(100);
 
 /// A reader of one run, which a server-sent stream or a page keeps for as long as its caller stays.
 pub(super) struct Follower {
-    pub(super) source: Arc<dyn RunSource>,
     /// `None` once the run has ended.
     cursor: Option<Box<dyn Cursor>>,
     ready: VecDeque<Envelope>,
@@ -29,14 +28,14 @@ pub(super) enum Step {
     Event(Box<Envelope>),
     /// The next event has not arrived or is not due yet. Call [`Follower::pause`] before the next step.
     Waiting,
-    /// No more events will come, because the run has ended or broken off.
+    /// No more events are expected, because the run has ended or broken off.
     End,
 }
 
 impl Follower {
     pub(super) async fn open(state: &Arc<AppState>, id: String) -> Result<Self, ApiError> {
-        let (source, cursor) = state.run_blocking(move |state| state.site.open(&id)).await?;
-        Ok(Self { source, cursor: Some(cursor), ready: VecDeque::new(), clock: None, pace: state.site.pace })
+        let (_, cursor) = state.run_blocking(move |state| state.site.open(&id)).await?;
+        Ok(Self { cursor: Some(cursor), ready: VecDeque::new(), clock: None, pace: state.site.pace })
     }
 
     /// Takes the next event without waiting for it.
@@ -47,7 +46,10 @@ impl Follower {
                 return Step::End;
             };
             match batch {
-                Batch::Incomplete => return Step::End,
+                Batch::Incomplete => {
+                    self.cursor = Some(cursor).filter(|cursor| cursor.silent_since().is_some());
+                    return Step::End;
+                }
                 Batch::Events(events) => {
                     self.cursor = Some(cursor);
                     self.ready = events.into();
@@ -67,6 +69,11 @@ impl Follower {
             self.ready.clear();
         }
         Step::Event(Box::new(event))
+    }
+
+    /// When the run's heartbeat was last heard, if it is overdue. Events may then follow even after [`Step::End`].
+    pub(super) fn silent_since(&self) -> Option<jiff::Timestamp> {
+        self.cursor.as_ref()?.silent_since()
     }
 
     /// Sleeps until the next event is due, or until it is time to look for one again.

@@ -1,52 +1,176 @@
-//! Shows a run that is under way, in the same layout as the report that will follow.
+//! Shows a run that is under way, with the charts and the figures of the report that will follow.
 
 use askama::Template;
+use squall_core::event::Backlog;
+use squall_core::load::Tool;
+use squall_core::result::{PhaseResult, RunResult};
+use squall_core::words::{count, quote};
 
 use super::escape_controls;
 use super::prose::Prose;
-use crate::chart::{LineChart, Timeline};
-use crate::live::{Fault, Live, LiveVerdict};
-use crate::wording::{self, Tone};
+use crate::chart::{LineChart, ProbeChart, Timeline};
+use crate::live::{Fault, Live, Point, State};
+use crate::wording::{self, NO_FIGURE, Tone};
+
+/// The least time over which the load's requests give a rate. A bucket at the edge of a fault can be far shorter.
+const SHORTEST_RATE_S: f64 = 0.2;
 
 /// Renders the run as the content of a page's `main` element.
 pub fn live_html(live: &Live) -> String {
-    let timeline = Timeline::of_live(live);
-    let chart = |points| LineChart::of_points(points, timeline.as_ref()?);
-    let charts = [("All probes", chart(&live.points)), ("load", chart(&live.load))];
-    let charts = charts.into_iter().filter_map(|(title, chart)| Some((title, chart?))).collect();
-    escape_controls(&Body { live, charts }.to_string())
+    let so_far = live.so_far();
+    let mut body = Body { live, so_far: so_far.as_ref(), cards: Vec::new() };
+    if let Some(timeline) = Timeline::of_live(live) {
+        body.cards = match &so_far {
+            Some(result) => body.measured(result, &timeline),
+            None => body.summed_up(&timeline),
+        };
+    }
+    escape_controls(&body.to_string())
 }
 
 #[derive(Template)]
 #[template(path = "report/live.html")]
 struct Body<'a> {
     live: &'a Live,
-    charts: Vec<(&'static str, LineChart)>,
+    so_far: Option<&'a RunResult>,
+    cards: Vec<Card>,
+}
+
+/// One probe, or the load.
+struct Card {
+    name: String,
+    target: String,
+    /// Its figures, with the time that they are of.
+    figures: Option<String>,
+    waiting: Option<String>,
+    /// The chart as HTML, or `None` until there is something to draw.
+    chart: Option<String>,
 }
 
 impl Body<'_> {
-    /// The CSS class, the symbol and the word that show how the run stands.
-    fn badge(&self) -> (&'static str, &'static str, &'static str) {
-        let (tone, word) = match self.live.verdict {
-            None => return ("running", "●", "Running"),
-            Some(LiveVerdict { passed: Some(true), .. }) => (Tone::Good, "Passed"),
-            Some(LiveVerdict { passed: Some(false), .. }) => (Tone::Bad, "Failed"),
-            Some(LiveVerdict { passed: None, .. }) => (Tone::Doubtful, "No verdict"),
-        };
-        (tone.css_class(), tone.mark(), word)
+    /// The cards of a stream that carries its measurements.
+    fn measured(&self, result: &RunResult, timeline: &Timeline) -> Vec<Card> {
+        let load = result.load.iter().map(|load| {
+            let has_a_rate = load.series.iter().any(|point| point.end_s - point.offset_s >= SHORTEST_RATE_S);
+            Card {
+                name: "load".to_owned(),
+                target: load.summary.clone(),
+                figures: self.phase_so_far(&load.phases, "request"),
+                waiting: self.waiting(None),
+                chart: LineChart::of_load(load, timeline)
+                    .filter(|_| has_a_rate)
+                    .map(|chart| chart.to_string()),
+            }
+        });
+        let places = result.probe_summary.iter().enumerate().filter(|(_, probe)| probe.mode.repeats());
+        let probes =
+            ProbeChart::all(result, timeline).into_iter().zip(places).map(|((probe, chart), (place, _))| {
+                Card {
+                    name: probe.name.clone(),
+                    target: probe.target.clone(),
+                    figures: self.phase_so_far(&probe.phases, "sample"),
+                    waiting: self.waiting(Some(place)),
+                    chart: chart.map(|chart| format!(r#"<div class="plot">{chart}</div>"#)),
+                }
+            });
+        load.chain(probes).collect()
     }
 
-    fn headline(&self) -> [(&'static str, String); 4] {
+    /// The cards of a stream that has only points, as those of other tools have.
+    fn summed_up(&self, timeline: &Timeline) -> Vec<Card> {
+        let card = |name: &str, target: &str, points: &[Point]| {
+            let last = points.last()?;
+            let p95 =
+                last.p95_ms.map(|p95| format!(", p95 {}", wording::seconds(p95 / 1e3))).unwrap_or_default();
+            let (moment, errors) = (wording::moment(last.offset_s), wording::share(last.error_rate));
+            Some(Card {
+                name: name.to_owned(),
+                target: target.to_owned(),
+                figures: Some(format!("At {moment}: errors {errors}{p95}")),
+                waiting: None,
+                chart: LineChart::of_points(points, timeline).map(|chart| chart.to_string()),
+            })
+        };
+        let load = card("load", "", &without_slivers(&self.live.load));
+        load.into_iter().chain(card("All probes", POOLED, &self.live.points)).collect()
+    }
+
+    /// The figures of the present phase, which are those that the report will give if it ends now.
+    fn phase_so_far(&self, phases: &[PhaseResult], noun: &str) -> Option<String> {
+        let (present, _) = self.live.phases.last().filter(|_| !self.live.has_gaps)?;
+        let figures = &phases.iter().find(|phase| phase.name == *present)?.figures;
+        let [_, _, errors, _, p95, ..] = wording::figures(figures);
+        Some(match figures.samples {
+            0 => format!("No figures for {} yet", present.label()),
+            all => format!("In {} so far: {}, errors {errors}, p95 {p95}", present.label(), count(all, noun)),
+        })
+    }
+
+    fn waiting(&self, probe: Option<usize>) -> Option<String> {
+        let backlog =
+            self.live.backlogs.iter().find(|backlog| backlog.probe == probe && self.is_running())?;
+        let requests = backlog.requests.map_or("requests".to_owned(), |requests| count(requests, "request"));
+        Some(format!("{requests} waiting, the oldest for {}", self.age(backlog)))
+    }
+
+    fn age(&self, backlog: &Backlog) -> String {
+        wording::moment((self.live.now_s - backlog.since.as_secs_f64()).floor().max(1.0))
+    }
+
+    fn is_running(&self) -> bool {
+        matches!(self.live.state, State::Running)
+    }
+
+    /// The CSS class and the symbol that show how the run stands.
+    fn badge(&self) -> (&'static str, &'static str) {
+        let tone = match self.live.state {
+            State::Running => return ("running", "●"),
+            State::Silent { .. } => Tone::Excused,
+            State::Ended { passed: Some(true), .. } => Tone::Good,
+            State::Ended { passed: Some(false), .. } => Tone::Bad,
+            State::Ended { passed: None, .. } => Tone::Doubtful,
+        };
+        (tone.css_class(), tone.mark())
+    }
+
+    fn reason(&self) -> String {
+        let faults = &self.live.faults;
+        let describe = |fault: &Fault| match fault.summary.as_str() {
+            "" => format!("Fault {} is in place.", quote(&fault.name)),
+            summary => format!("Fault {} is in place: {summary}.", quote(&fault.name)),
+        };
+        let active = faults.iter().filter(|fault| fault.start_s.is_some() && fault.end_s.is_none());
+        match &self.live.state {
+            State::Ended { reason, .. } => reason.clone(),
+            State::Silent { since } => {
+                format!("No news since {since}. The run may have been killed, or cut off from this server.")
+            }
+            State::Running => {
+                active.map(describe).reduce(|one, next| format!("{one} {next}")).unwrap_or_else(|| {
+                    let is_over = faults.iter().all(|fault| fault.end_s.is_some());
+                    if is_over { "The faults' time is over." } else { "Waiting for a fault to start." }
+                        .to_owned()
+                })
+            }
+        }
+    }
+
+    fn headline(&self) -> Vec<(&'static str, String)> {
         let live = self.live;
-        let none = || "none yet".to_owned();
-        let latest = live.points.last();
-        let p95 = latest.and_then(|point| point.p95_ms).map(|p95| format!("{p95:.0}ms"));
-        [
-            ("Phase", live.phases.last().map_or("starting", |(phase, _)| phase.label()).to_owned()),
-            ("Latest p95", p95.unwrap_or_else(none)),
-            ("Latest errors", latest.map_or_else(none, |point| wording::share(point.error_rate))),
-            ("Elapsed", format!("{:.0}s", live.now_s)),
-        ]
+        let phase = live.phases.last().map_or("starting", |(phase, _)| phase.label()).to_owned();
+        let labels = if self.is_running() { ["Phase", "Elapsed"] } else { ["Last phase", "Last heard at"] };
+        let mut figures = vec![(labels[0], phase), (labels[1], wording::moment(live.now_s.floor()))];
+        figures.extend(self.so_far.filter(|_| !live.has_gaps).map(failures));
+        figures
+    }
+
+    /// How long the oldest request has waited, or `None` if the stream cannot tell.
+    fn longest_wait(&self) -> Option<String> {
+        let result = self.so_far.filter(|_| self.is_running())?;
+        // An external tool reports a request only when it has ended.
+        let sees_all = result.load.iter().all(|load| load.tool == Tool::Builtin.name());
+        let oldest = self.live.backlogs.iter().min_by_key(|backlog| backlog.since);
+        oldest.map(|backlog| self.age(backlog)).or_else(|| sees_all.then(|| "under 1s".to_owned()))
     }
 
     /// The CSS class and the words that show how a fault stands.
@@ -54,9 +178,39 @@ impl Body<'_> {
         match (fault.start_s, fault.end_s) {
             (_, Some(_)) if fault.rollback == "ok" => (Tone::Excused.css_class(), "ended"),
             (_, Some(_)) => (Tone::Bad.css_class(), "not undone"),
-            (None, None) => (Tone::Excused.css_class(), "not started"),
-            (Some(_), None) if self.live.verdict.is_some() => (Tone::Doubtful.css_class(), "not seen to end"),
-            (Some(_), None) => ("injected", "in place"),
+            (None, None) if self.is_running() => (Tone::Excused.css_class(), "not started"),
+            (None, None) => (Tone::Excused.css_class(), "not seen to start"),
+            (Some(_), None) if self.is_running() => ("injected", "in place"),
+            (Some(_), None) => (Tone::Doubtful.css_class(), "not seen to end"),
         }
     }
+}
+
+/// The caption of the chart of all probes together.
+pub(super) const POOLED: &str = "pooled each second, so a frequent probe can hide a slow one";
+
+/// How many of the load's requests have failed or, without a load, how many samples.
+fn failures(result: &RunResult) -> (&'static str, String) {
+    let phases = || result.phases.iter().map(|phase| &phase.figures);
+    let (label, failed, all) = match &result.load {
+        Some(load) if load.requests > 0 || result.probe_summary.is_empty() => {
+            ("Load requests failed", load.failed, load.requests)
+        }
+        _ => (
+            "Samples failed",
+            phases().map(|each| each.failed).sum(),
+            phases().map(|each| each.samples).sum(),
+        ),
+    };
+    (label, if all == 0 { NO_FIGURE.to_owned() } else { format!("{failed} of {all}") })
+}
+
+/// Leaves out the points that cover too short a time for their rate to mean anything.
+fn without_slivers(points: &[Point]) -> Vec<Point> {
+    let is_sliver = |point: &&Point| {
+        point.requests.zip(point.failed).is_some_and(|(requests, failed)| {
+            point.rps * SHORTEST_RATE_S > requests.saturating_sub(failed) as f64
+        })
+    };
+    points.iter().filter(|point| !is_sliver(point)).copied().collect()
 }

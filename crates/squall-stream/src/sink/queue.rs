@@ -9,7 +9,7 @@ use squall_core::words::count;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::envelope::{Envelope, LOAD_POINT, MAX_BYTES, POINT, SAMPLE};
+use crate::envelope::{Envelope, HEARTBEAT, LOAD_POINT, MAX_BYTES, POINT, SAMPLE, SAMPLES, WAITING};
 
 const MAX_EVENTS: usize = 10_000;
 const MAX_QUEUED_BYTES: usize = 3 * MAX_BYTES;
@@ -91,8 +91,8 @@ impl Queue {
     pub(super) fn offer(&self, envelope: &Envelope) {
         let text = envelope.to_line() + "\n";
         let lane = match envelope.kind.as_str() {
-            SAMPLE => 0,
-            POINT | LOAD_POINT => 1,
+            SAMPLE | HEARTBEAT => 0,
+            POINT | LOAD_POINT | SAMPLES | WAITING => 1,
             _ => 2,
         };
         self.change(|state| {

@@ -1,6 +1,7 @@
 //! Turns a run's events into its stream. It does no I/O and reads no clock, so the same events give the same stream.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use squall_core::event::{Event, EventKind, Start};
 use squall_core::fault::Effect;
@@ -10,10 +11,16 @@ use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_report::Recorded;
 
+use super::samples::SampleGroup;
 use super::scenario;
 use super::sequencer::{Sequencer, StreamOptions};
 use crate::envelope::Envelope;
-use crate::payload::{Payload, PlannedFault, PlannedHypothesis, PlannedLoad, RunStarted};
+use crate::payload::{
+    Backlog, Payload, PlannedFault, PlannedHypothesis, PlannedLoad, PlannedProbe, RunStarted,
+};
+
+/// How long samples are gathered for one event.
+const GATHER_FOR: Duration = Duration::from_secs(1);
 
 /// The state of one run's stream between the engine's events.
 #[derive(Default)]
@@ -28,6 +35,9 @@ pub struct Translator {
     effects: BTreeMap<usize, Option<Effect>>,
     /// The faults for which `fault.started` has been sent.
     announced: BTreeSet<usize>,
+    /// The samples that have not been sent yet.
+    gathered: Vec<SampleGroup>,
+    gathered_since: Duration,
 }
 
 impl Translator {
@@ -52,12 +62,31 @@ impl Translator {
         let mut envelopes = Vec::new();
         let mut send = |payload: Payload| envelopes.push(sequencer.wrap(event.at, &payload));
         self.points.observe(event).iter().map(Payload::Point).for_each(&mut send);
+        if let EventKind::Sample(sample) = &event.kind {
+            SampleGroup::add(&mut self.gathered, sample);
+        }
+        let is_routine = matches!(event.kind, EventKind::Sample(_) | EventKind::LoadBucket(_));
+        if !is_routine || event.at >= self.gathered_since + GATHER_FOR {
+            self.take_samples(event.at).into_iter().for_each(&mut send);
+        }
         self.payload(event).into_iter().for_each(&mut send);
         if matches!(event.kind, EventKind::RunStarted(_)) {
             self.outline.warnings.iter().map(Payload::warning).for_each(send);
         }
         self.sequencer = Some(sequencer);
         envelopes
+    }
+
+    /// Returns the one event which shows that the run lived `at` this time, though nothing has happened.
+    pub(crate) fn beat(&mut self, at: Duration) -> Option<Envelope> {
+        let payload = self.take_samples(at).unwrap_or(Payload::Heartbeat {});
+        Some(self.sequencer.as_mut()?.wrap(at, &payload))
+    }
+
+    fn take_samples(&mut self, at: Duration) -> Option<Payload<'static>> {
+        self.gathered.first()?;
+        self.gathered_since = at;
+        Some(Payload::Samples { groups: std::mem::take(&mut self.gathered) })
     }
 
     /// Ends a stream that got no `RunEnded`. Returns nothing if the stream has ended already, or never began.
@@ -73,6 +102,7 @@ impl Translator {
         };
         let rest = self.points.rest(&result.timeseries).iter();
         let mut envelopes: Vec<_> = rest.map(|point| sequencer.wrap(at, &Payload::Point(point))).collect();
+        envelopes.extend(self.take_samples(at).map(|samples| sequencer.wrap(at, &samples)));
         envelopes.push(sequencer.wrap_report(at, Recorded { result, foreign_tool: None }, abandoned));
         envelopes
     }
@@ -80,9 +110,7 @@ impl Translator {
     /// The payload for an event of the engine, or `None` if the stream does not show that event.
     fn payload<'a>(&'a mut self, event: &'a Event) -> Option<Payload<'a>> {
         Some(match &event.kind {
-            EventKind::RunStarted(start) => {
-                Payload::RunStarted(started(start, self.options.scenario.as_deref()))
-            }
+            EventKind::RunStarted(start) => Payload::RunStarted(started(start, &self.options)),
             EventKind::PhaseStarted { phase } => Payload::PhaseChanged { phase: *phase },
             EventKind::FaultStarting { fault } => {
                 self.effects.insert(*fault, None);
@@ -121,10 +149,15 @@ impl Translator {
                 tool: &self.outline.load.as_ref()?.tool,
                 start_offset_s: event.at.as_secs_f64(),
             },
-            EventKind::LoadBucket(bucket) => Payload::load_point(
-                bucket.from,
-                &bucket.demand.figures(bucket.to.saturating_sub(bucket.from)),
-            ),
+            EventKind::LoadBucket(bucket) => Payload::load_point(bucket),
+            EventKind::Waiting { backlogs } => {
+                let backlogs = backlogs.iter().map(|each| Backlog {
+                    probe: each.probe,
+                    requests: each.requests,
+                    since_s: each.since.as_secs_f64(),
+                });
+                Payload::Waiting { backlogs: backlogs.collect() }
+            }
             EventKind::LoadEnded(_) => Payload::load_finished(&judge(&self.events)?.load?),
             EventKind::Warning { message } => Payload::warning(message),
             EventKind::Hindered { reason } => Payload::warning(format!("Squall itself {reason}")),
@@ -141,7 +174,7 @@ impl Translator {
     }
 }
 
-fn started<'a>(start: &'a Start, scenario_text: Option<&str>) -> RunStarted<'a> {
+fn started<'a>(start: &'a Start, options: &'a StreamOptions) -> RunStarted<'a> {
     let outline = &start.outline;
     let faults = outline.faults.iter().map(|fault| PlannedFault {
         name: &fault.name,
@@ -156,6 +189,14 @@ fn started<'a>(start: &'a Start, scenario_text: Option<&str>) -> RunStarted<'a> 
         operator: each.condition.operator.symbol(),
         limit: &each.condition.limit_text,
     });
+    let probes = outline.probes.iter().map(|probe| PlannedProbe {
+        name: &probe.name,
+        mode: probe.mode,
+        target: &probe.target,
+        interval: format_duration(probe.interval),
+        timeout: format_duration(probe.timeout),
+        passive: probe.is_passive,
+    });
     RunStarted {
         name: &outline.name,
         run_id: Some(&start.run_id),
@@ -165,8 +206,16 @@ fn started<'a>(start: &'a Start, scenario_text: Option<&str>) -> RunStarted<'a> 
         recover: Some(format_duration(outline.recover)),
         planned_s: outline.length().map(|length| length.as_secs_f64()),
         probes: Some(outline.probes.iter().map(|probe| probe.name.as_str()).collect()),
-        load: outline.load.as_ref().map(|load| PlannedLoad { tool: &load.tool, start: load.start.label() }),
+        load: outline.load.as_ref().map(|load| PlannedLoad {
+            tool: &load.tool,
+            start: load.start.label(),
+            summary: &load.summary,
+        }),
         version: Some(env!("CARGO_PKG_VERSION")),
-        scenario: scenario_text.map(scenario::masked),
+        scenario: options.scenario.as_deref().map(scenario::masked),
+        probe_details: Some(probes.collect()),
+        heartbeat_s: options.heartbeat.map(|every| every.as_secs_f64()),
+        host: options.host.as_deref(),
+        series: options.series.as_ref(),
     }
 }

@@ -10,7 +10,7 @@ use squall_report::Recorded;
 
 use super::truncate;
 use crate::envelope::{Envelope, Labels};
-use crate::payload::{Payload, RunFinished};
+use crate::payload::{Payload, RunFinished, Series};
 
 /// What the user has asked a stream to carry.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,11 @@ pub struct StreamOptions {
     pub samples: bool,
     /// The scenario's text as it was written. Its secrets are masked before it is sent.
     pub scenario: Option<String>,
+    /// The longest that the stream is silent, if its sender keeps a heartbeat.
+    pub heartbeat: Option<Duration>,
+    /// The name of the machine that makes the run.
+    pub host: Option<String>,
+    pub series: Option<Series>,
 }
 
 /// The envelopes of one run.

@@ -129,6 +129,7 @@ async fn show(state: Arc<AppState>, headers: HeaderMap, title: &str, mut view: V
         return frames(state, view).into_response();
     }
     let (status, frame) = view.frame(&state).await;
+    let title = if let View::Run(run) = &view { run.title() } else { title };
     (status, Html(Page { title: title.to_owned(), frame }.to_string())).into_response()
 }
 

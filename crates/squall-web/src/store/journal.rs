@@ -67,6 +67,11 @@ impl RunSource for JournalRuns {
         Some(Box::new(Reader { journal: self.0.clone(), run, seen: 0, translator }))
     }
 
+    fn lives(&self, id: &str) -> Option<bool> {
+        let run = self.run(id)?;
+        Some(run.ended_at.is_none() && lock(&self.0).control().owner_lives(run.key))
+    }
+
     fn full_result(&self, id: &str) -> Option<RunResult> {
         let run = self.run(id)?;
         let events = lock(&self.0).events(run.key).ok()?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::{BATCH, Batch, Cursor, RunSource, RunSummary};
 use squall_core::Error;
 use squall_stream::StreamSink;
-use squall_stream::envelope::{Envelope, LOAD_POINT, POINT, SAMPLE};
+use squall_stream::envelope::{Envelope, HEARTBEAT, LOAD_POINT, POINT, SAMPLE, SAMPLES, WAITING};
 use squall_stream::lock;
 
 const MAX_EVENTS: usize = 50_000;
@@ -48,8 +48,8 @@ impl StoredRun {
         self.summary.note(envelope);
         self.events.insert(envelope.seq, Arc::new(envelope.clone()));
         match envelope.kind.as_str() {
-            SAMPLE => self.samples.push_back(envelope.seq),
-            POINT | LOAD_POINT => self.points.push_back(envelope.seq),
+            SAMPLE | HEARTBEAT => self.samples.push_back(envelope.seq),
+            POINT | LOAD_POINT | SAMPLES | WAITING => self.points.push_back(envelope.seq),
             _ => {}
         }
         if self.events.len() > MAX_EVENTS

@@ -45,11 +45,21 @@ pub trait RunSource: Send + Sync {
     fn full_result(&self, _id: &str) -> Option<RunResult> {
         None
     }
+
+    /// Whether the process that makes a run is still there, if this source can see that.
+    fn lives(&self, _id: &str) -> Option<bool> {
+        None
+    }
 }
 
 /// A position in one run's stream.
 pub trait Cursor: Send {
     fn read(&mut self) -> Batch;
+
+    /// When the run's heartbeat was last heard, if the latest read found it overdue. Such a run may yet go on.
+    fn silent_since(&self) -> Option<jiff::Timestamp> {
+        None
+    }
 }
 
 /// What one read of a [`Cursor`] finds.

@@ -138,19 +138,22 @@ async fn run_loaded(
     let destinations = args.reports.destinations(&names, args.times(), &inputs, invocation.trust)?;
     let reports = destinations.iter().flat_map(|each| [each.json.as_path(), each.html.as_path()]);
     let others: Vec<&Path> = inputs.iter().copied().chain(reports).chain(args.reports.summaries()).collect();
-    let slots = streams.slots(destinations.len(), &others, invocation.trust)?;
+    let mut slots = streams.slots(destinations.len(), &others, invocation.trust)?;
+    let ids = slots.iter().map(|_| squall_runner::new_id()).collect::<CommandResult<Vec<_>>>()?;
+    squall_stream::Slot::link(&mut slots, &ids);
 
     let runner = Runner::new(admission)?.streaming_to(streams.describe());
     let mut ran = Vec::new();
     let runs =
         admitted.into_iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
-    for (((admitted, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
+    for (((admitted, earlier), destination), (slot, id)) in
+        runs.zip(&destinations).zip(slots.into_iter().zip(ids))
+    {
         let each = admitted.loaded();
         let name = &each.scenario.experiment.name;
         if args.times() > 1 {
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
-        let id = squall_runner::new_id()?;
         let mut stream = streams.open(slot, &each.source.text, &id);
         let mut logs = Logs::default();
         let seed = args.seed.map(|seed| seed.wrapping_add(earlier));

@@ -28,7 +28,7 @@ pub(crate) fn options(
     samples: bool,
 ) -> Result<StreamOptions, Error> {
     run_id.as_deref().map(check_run_id).transpose()?;
-    Ok(StreamOptions { run_id, labels: parse_labels(labels)?, samples, scenario: None })
+    Ok(StreamOptions { run_id, labels: parse_labels(labels)?, samples, ..StreamOptions::default() })
 }
 
 /// Flushes a run's stream, and warns of the events that were lost.

@@ -13,15 +13,18 @@ pub(crate) use self::ingest::IngestError;
 use super::tail::{Tail, TailRead};
 use super::{Batch, Cursor, RunSource, RunSummary, StreamStatus};
 use squall_core::Error;
+use squall_stream::envelope::{Envelope, STARTED};
 use squall_stream::lock;
 
 const EXTENSION: &str = "ndjson";
 const MAX_FILES: usize = 10_000;
+/// How many heartbeats a run may miss before it counts as silent. That allows for a push and a few retries.
+const MISSED_HEARTBEATS: f64 = 6.0;
 
 /// Runs that are stored as files with one event on each line.
 pub struct Recordings {
     location: Location,
-    /// A run that has not ended, and whose file has been idle for this long, has broken off.
+    /// A run that has no end and no heartbeat, and whose file has been idle for this long, has broken off.
     stale_after: Duration,
     index: Mutex<Index>,
 }
@@ -40,6 +43,7 @@ struct IndexEntry {
     /// `None` while the file holds no event.
     summary: Option<RunSummary>,
     seen: SeqSet,
+    longest_silence: Option<Duration>,
 }
 
 /// A file's time and length when it was last read.
@@ -75,6 +79,10 @@ impl Recordings {
     /// A fixed list of recordings, which nobody writes to any more.
     pub fn of_files(files: Vec<PathBuf>) -> Self {
         Self { location: Location::Files(files), stale_after: Duration::ZERO, index: Mutex::default() }
+    }
+
+    fn can_grow(&self) -> bool {
+        matches!(self.location, Location::Folder(_))
     }
 
     /// Reads what has been added to the files since the last call.
@@ -122,12 +130,23 @@ fn is_idle(modified: SystemTime, stale_after: Duration) -> bool {
     modified.elapsed().is_ok_and(|idle| idle >= stale_after)
 }
 
+/// How long a living run's file can be idle, if this event starts a run that has a heartbeat.
+fn longest_silence(event: &Envelope) -> Option<Duration> {
+    let heartbeat_s = event.data["heartbeatS"].as_f64().filter(|_| event.kind == STARTED)?;
+    Duration::try_from_secs_f64(heartbeat_s * MISSED_HEARTBEATS).ok()
+}
+
 impl IndexEntry {
     fn of(path: &Path, earlier: Option<Self>) -> io::Result<Self> {
         let about = fs::metadata(path)?;
         let stamp = Stamp { modified: about.modified()?, length: about.len() };
-        let fresh =
-            || Self { tail: Tail::new(path.to_owned()), stamp, summary: None, seen: SeqSet::default() };
+        let fresh = || Self {
+            tail: Tail::new(path.to_owned()),
+            stamp,
+            summary: None,
+            seen: SeqSet::default(),
+            longest_silence: None,
+        };
         let mut entry = match earlier {
             Some(earlier) if earlier.stamp == stamp => return Ok(earlier),
             Some(earlier) => Self { stamp, ..earlier },
@@ -142,6 +161,7 @@ impl IndexEntry {
                         if event.run_id == summary.run_id && summary.status == StreamStatus::Running {
                             summary.note(&event);
                             entry.seen.insert(event.seq);
+                            entry.longest_silence = entry.longest_silence.or(longest_silence(&event));
                         }
                     }
                 }
@@ -159,8 +179,8 @@ impl RunSource for Recordings {
         oldest_first.sort_by_key(|(path, entry)| (entry.stamp.modified, *path));
         let summaries = oldest_first.into_iter().filter_map(|(_, entry)| {
             let summary = entry.summary.clone()?;
-            let is_stale =
-                summary.status == StreamStatus::Running && is_idle(entry.stamp.modified, self.stale_after);
+            let limit = entry.longest_silence.filter(|_| self.can_grow()).unwrap_or(self.stale_after);
+            let is_stale = summary.status == StreamStatus::Running && is_idle(entry.stamp.modified, limit);
             Some((summary.run_id.clone(), if is_stale { summary.incomplete() } else { summary }))
         });
         Ok(summaries.collect::<HashMap<_, _>>().into_values().collect())
@@ -173,6 +193,9 @@ impl RunSource for Recordings {
             tail: Tail::new(path.clone()),
             path,
             stale_after: self.stale_after,
+            can_grow: self.can_grow(),
+            longest_silence: None,
+            silent_since: None,
         }))
     }
 }
@@ -182,20 +205,35 @@ struct Reader {
     tail: Tail,
     path: PathBuf,
     stale_after: Duration,
+    can_grow: bool,
+    longest_silence: Option<Duration>,
+    silent_since: Option<SystemTime>,
 }
 
 impl Cursor for Reader {
     fn read(&mut self) -> Batch {
         // This is asked before the read, so that the last lines of a file that then turns stale are not missed.
-        let modified = fs::metadata(&self.path).and_then(|about| about.modified());
-        let is_stale = modified.is_ok_and(|modified| is_idle(modified, self.stale_after));
+        let modified = fs::metadata(&self.path).and_then(|about| about.modified()).ok();
+        let idle_since = |limit| modified.filter(|modified| is_idle(*modified, limit));
+        let silent_since = self.longest_silence.and_then(idle_since);
+        let is_stale = idle_since(self.stale_after.max(self.longest_silence.unwrap_or_default())).is_some();
+        self.silent_since = None;
         match self.tail.read() {
             Ok(TailRead::Events(mut events)) => {
                 events.retain(|event| event.run_id == self.id);
+                let promised = events.iter().find_map(longest_silence).filter(|_| self.can_grow);
+                self.longest_silence = self.longest_silence.or(promised);
                 Batch::Events(events)
             }
-            Ok(TailRead::Nothing) if !is_stale => Batch::Waiting,
+            Ok(TailRead::Nothing) => {
+                self.silent_since = silent_since;
+                if is_stale { Batch::Incomplete } else { Batch::Waiting }
+            }
             _ => Batch::Incomplete,
         }
+    }
+
+    fn silent_since(&self) -> Option<jiff::Timestamp> {
+        self.silent_since?.try_into().ok()
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Let the pages of this origin read the API
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Option<String>,
-    /// A recording that has no end, and has been idle for this long, has broken off
+    /// A recording that has no end and no heartbeat, and has been idle for this long, has broken off
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     stale: Dur,
 }

@@ -58,7 +58,7 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
     for tab in &tabs {
         tab.wait_for_text(".verdict .word", "Violated");
         assert_eq!(tab.text(".scenario"), HOSTILE);
-        assert_eq!(tab.evaluate("document.title"), "Run watched · Squall");
+        assert_eq!(tab.evaluate("document.title"), format!("Violated: {HOSTILE} · Squall"));
         assert_eq!(tab.evaluate("document.querySelectorAll('main img, main script').length"), 0);
         assert_eq!(tab.evaluate("window.neverReloaded"), true);
         tab.assert_sound();
@@ -71,7 +71,7 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
 
 /// Waits until the line of the first chart has two more segments.
 fn wait_for_more_points(tab: &Tab) {
-    let segments = "document.querySelector('path.line-0')?.getAttribute('d').split('L').length ?? 0";
+    let segments = "document.querySelector('path.latency')?.getAttribute('d').split('L').length ?? 0";
     let before = tab.evaluate(segments);
     tab.wait_for(&format!("({segments}) >= {before} + 2"));
 }

@@ -74,7 +74,7 @@ fn live_url_sends_the_run_elsewhere_unless_that_is_turned_off() {
     let path = format!("/runs/{}", sandbox.report()["runId"].as_str().unwrap());
     run.says(&format!("live view: http://{address}{path}"));
     let page = get(&address, &path).text();
-    assert!(page.contains("Held") && page.contains("points over time"), "{page}");
+    assert!(page.contains("Held") && page.contains("class=\"latency\""), "{page}");
     let again = sandbox.run(&brief(&upstream), &["--run-id", &path["/runs/".len()..]]);
     again.exits(0).says("it has another run with this id");
 }

@@ -8,6 +8,8 @@ mod live;
 mod nginx;
 mod picture;
 mod states;
+mod watching;
+mod whole_report;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

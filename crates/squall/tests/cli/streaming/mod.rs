@@ -54,8 +54,9 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
         events.iter().all(|event| event["runId"] == "build-7" && event["labels"] == json!({"env": "a=b"}))
     );
     let kinds = events.iter().map(|event| event["type"].as_str().unwrap());
+    let routine = ["point", "load.point", "probe.samples", "requests.waiting", "heartbeat", "warning"];
     assert_eq!(
-        kinds.filter(|kind| !kind.ends_with("point") && *kind != "warning").collect::<Vec<_>>().join(" "),
+        kinds.filter(|kind| !routine.contains(kind)).collect::<Vec<_>>().join(" "),
         "run.started phase.changed load.started phase.changed fault.started fault.ended phase.changed \
          load.finished run.finished"
     );
@@ -66,6 +67,19 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
     assert_eq!(data_of(&events, "fault.ended")[0]["effect"]["landed"], true);
     let requests: f64 = data_of(&events, "load.point").iter().map(|point| number(&point["requests"])).sum();
     assert_eq!(requests, number(&report["load"]["requests"]));
+
+    let mut watch = squall_stream::Watch::default();
+    events.iter().for_each(|event| watch.observe(&serde_json::from_value(event.clone()).unwrap()));
+    let live = json!(watch.live.so_far().unwrap());
+    assert_eq!(live["load"]["series"], report["load"]["series"]);
+    for (part, phase) in
+        ["/probeSummary/0", "/load"].iter().flat_map(|part| [0, 1, 2].map(|phase| (part, phase)))
+    {
+        for figure in ["samples", "failed", "errorRate", "p50_ns", "p95_ns", "p99_ns"] {
+            let path = format!("{part}/phases/{phase}/{figure}");
+            assert_eq!(live.pointer(&path).unwrap(), report.pointer(&path).unwrap(), "{path}");
+        }
+    }
 
     let diagnosis = sandbox.squall(&["diagnose", "report.json", "--output", "json"]).exits(0).json();
     (report["probes"], report["diagnosis"]) = (json!([]), diagnosis["text"].clone());
@@ -278,7 +292,7 @@ fn a_real_stream_conforms_to_the_schema() {
         events = [json.loads(line) for line in open('run.ndjson')]\n\
         for event in events: judge.validate(event)\n\
         assert not judge.is_valid({**events[0], 'data': {}})\n\
-        print(len({event['type'] for event in events} - {'warning'}), 'types')";
+        print(len({event['type'] for event in events} - {'warning', 'heartbeat', 'requests.waiting'}), 'types')";
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     sandbox
@@ -287,5 +301,5 @@ fn a_real_stream_conforms_to_the_schema() {
     sandbox.write("schema.json", sandbox.squall(&["stream", "schema"]).exits(0).stdout);
     let mut python = sandbox.command("python3");
     python.args(["-c", SCRIPT]).env("PYTHONPATH", repository().join("target/clients/mcp"));
-    sandbox.start_command(&mut python).finish().exits(0).says("10 types");
+    sandbox.start_command(&mut python).finish().exits(0).says("11 types");
 }
