@@ -4,9 +4,18 @@
 //! all have only a name. A new kind declares its impact, and needs no line here.
 
 use squall_core::fault::Impact;
+use squall_core::result::RunResult;
+
+/// Gives an impact to each fault of a stored run that has none, so that the run gets its remedies.
+pub fn with_impacts(mut result: RunResult) -> RunResult {
+    for fault in result.fault_log.iter_mut().filter(|fault| fault.impact.is_undeclared()) {
+        fault.impact = impact_by_name(&fault.kind);
+    }
+    result
+}
 
 /// The impact that a kind's name suggests. A plugin's action is taken to do what a built-in one of that name does.
-pub fn impact_by_name(kind: &str) -> Impact {
+pub(crate) fn impact_by_name(kind: &str) -> Impact {
     match kind.split_once('.').unwrap_or_default() {
         (_, "latency" | "timeout" | "bandwidth" | "blackhole" | "slice" | "slow-close" | "pause")
         | ("net", "delay" | "loss" | "reorder" | "corrupt") => Impact::Slows,

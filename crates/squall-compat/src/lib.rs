@@ -15,7 +15,7 @@ mod zookoo;
 pub mod zookoo_metrics;
 
 pub use chaos_mesh::{as_base, unpack_lists};
-pub use impact::impact_by_name;
+pub use impact::with_impacts;
 pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;
 use squall_core::diagnostic::Diagnostics;

@@ -17,6 +17,8 @@ use squall_core::result::{
 };
 use squall_core::words::quote;
 
+use crate::impact::with_impacts;
+
 const TOOL: &str = "litmus-lite";
 const GIVE_A_REPORT: &str = "give the JSON file that `squall run` writes, such as report.json";
 
@@ -34,8 +36,12 @@ pub fn read_report(text: &str) -> Result<(RunResult, Option<&'static str>), Inva
         return Err(Invalid::new(message, "use a newer Squall"));
     }
     match head {
-        Head { verdict: Some(_), .. } | Head { probe_summary: Some(_), .. } => Ok((parse(text)?, None)),
-        Head { name: Some(_), passed: Some(_), .. } => Ok((parse::<Foreign>(text)?.translate(), Some(TOOL))),
+        Head { verdict: Some(_), .. } | Head { probe_summary: Some(_), .. } => {
+            Ok((with_impacts(parse(text)?), None))
+        }
+        Head { name: Some(_), passed: Some(_), .. } => {
+            Ok((with_impacts(parse::<Foreign>(text)?.translate()), Some(TOOL)))
+        }
         _ => Err(not_a_report("it lacks `name` or `passed`")),
     }
 }

@@ -24,8 +24,8 @@ mod wording;
 pub use compare::{Comparison, Row, Thresholds, compare};
 pub use diagnose::diagnose;
 pub use html::{
-    Badge, CHART_SCRIPT, Compared, Reproduction, STYLE, comparison_html, exploration_body, exploration_html, html, live_html,
-    map_html, report_html, search_body, search_html,
+    Badge, CHART_SCRIPT, Compared, MAP_STYLE, Reproduction, STYLE, comparison_html, exploration_body,
+    exploration_html, html, live_html, map_html, report_html, search_body, search_html,
 };
 pub use junit::{JunitRun, exploration_junit, junit, search_junit};
 pub use markdown::{comparison_markdown, exploration_markdown, markdown, search_markdown};

@@ -179,7 +179,7 @@ pub(crate) fn varied(search: &squall_core::search::Search) -> String {
     let mut units: Vec<&str> = suffixes.filter(|suffix| !suffix.is_empty()).collect();
     units.sort_unstable();
     units.dedup();
-    let unit = if units.is_empty() { search.unit.map(str::to_owned) } else { Some(units.join(" and ")) };
+    let unit = if units.is_empty() { search.unit.clone() } else { Some(units.join(" and ")) };
     let unit = unit.map(|unit| format!(", in {unit}")).unwrap_or_default();
     format!("{} of {owner}{unit}", key.unwrap_or(&search.parameter))
 }

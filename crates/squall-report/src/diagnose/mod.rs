@@ -4,7 +4,7 @@ mod remedy;
 mod symptoms;
 
 use squall_core::event::RunEnd;
-use squall_core::fault::{Evidence, Impact};
+use squall_core::fault::Evidence;
 use squall_core::output::NewLine;
 use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
@@ -27,27 +27,22 @@ pub(crate) struct Advice {
 
 impl Advice {
     /// For a run of Squall's own.
-    pub(crate) fn of(result: &RunResult, undeclared: fn(&str) -> Impact) -> Self {
-        Self::new(result, false, &subjects(result, true), undeclared)
+    pub(crate) fn of(result: &RunResult) -> Self {
+        Self::new(result, false, &subjects(result, true))
     }
 
-    fn new(
-        result: &RunResult,
-        is_foreign: bool,
-        subjects: &[Subject],
-        undeclared: fn(&str) -> Impact,
-    ) -> Self {
+    fn new(result: &RunResult, is_foreign: bool, subjects: &[Subject]) -> Self {
         Self {
             breaches: breaches(result),
             callers: result.fault_log.iter().flat_map(callers).collect(),
             doubts: doubts(result, is_foreign),
-            remedies: remedy::all(result, is_foreign, subjects, undeclared),
+            remedies: remedy::all(result, is_foreign, subjects),
         }
     }
 }
 
-/// `undeclared` gives the impact of a kind for which the report records none.
-pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
+/// The whole diagnosis as text.
+pub fn diagnose(report: &Recorded) -> String {
     let result = &report.result;
     let subjects = report.subjects(report.tells_probes_apart());
     let verdict = match result.verdict {
@@ -55,7 +50,7 @@ pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
         Verdict::Violated => "was violated",
         Verdict::Inconclusive => "is inconclusive",
     };
-    let advice = Advice::new(result, report.foreign_tool.is_some(), &subjects, undeclared);
+    let advice = Advice::new(result, report.foreign_tool.is_some(), &subjects);
     let remedies =
         advice.remedies.iter().map(|each| format!("{}: {}. {}", each.lead, each.problem, each.advice));
     let sections = [

@@ -32,12 +32,7 @@ fn applying(lead: String, rules: impl IntoIterator<Item = Rule>) -> impl Iterato
 /// Lasting harm comes first, and then the faults that the verdict suspects.
 ///
 /// `is_foreign` says that another tool wrote the report, so that it is unknown which faults landed.
-pub(crate) fn all(
-    result: &RunResult,
-    is_foreign: bool,
-    subjects: &[Subject],
-    undeclared: fn(&str) -> Impact,
-) -> Vec<Remedy> {
+pub(crate) fn all(result: &RunResult, is_foreign: bool, subjects: &[Subject]) -> Vec<Remedy> {
     let is_violated = result.verdict == Verdict::Violated;
     let mut remedies = if is_violated { of_lasting_harm(result) } else { Vec::new() };
     let was_duplicated = is_violated && result.ledgers.iter().any(has_duplicates);
@@ -47,7 +42,6 @@ pub(crate) fn all(
     for fault in faults {
         let Some(start) = fault.start_s else { continue };
         let end = fault.end_s.filter(|_| fault.reversal != Reversal::Irreversible).unwrap_or(f64::INFINITY);
-        let impact = if fault.impact.is_undeclared() { undeclared(&fault.kind) } else { fault.impact };
         // In a run that held, the symptoms are ones that the scenario accepts.
         let mut seen = Symptoms::default();
         if is_violated && !broke_only_before(result) {
@@ -61,7 +55,7 @@ pub(crate) fn all(
         let name = quote(&fault.name);
         let lead =
             if fault.effect.landed { format!("For {name}") } else { format!("If {name} was the cause") };
-        remedies.extend(applying(lead, of_fault(fault, impact, seen, was_duplicated)));
+        remedies.extend(applying(lead, of_fault(fault, seen, was_duplicated)));
     }
     remedies
 }
@@ -121,12 +115,8 @@ fn of_ledger(ledger: &LedgerResult) -> impl Iterator<Item = Remedy> {
 }
 
 /// `was_duplicated` says that a ledger has proved a double write, so that there is no need to suspect one.
-fn of_fault(
-    fault: &FaultResult,
-    impact: Impact,
-    seen: Symptoms,
-    was_duplicated: bool,
-) -> impl IntoIterator<Item = Rule> {
+fn of_fault(fault: &FaultResult, seen: Symptoms, was_duplicated: bool) -> impl IntoIterator<Item = Rule> {
+    let impact = fault.impact;
     let retries = super::retries(fault);
     let never_retries = !retries && fault.amplification.is_some_and(|times| times < 1.1);
     let doubles = !fault.suspected_double_writes.is_empty();

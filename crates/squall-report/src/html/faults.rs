@@ -59,7 +59,7 @@ impl<'a> FaultCard<'a> {
     }
 
     pub(super) fn when(&self) -> String {
-        match (self.fault.start_s, self.fault.end_s) {
+        match (self.fault.in_place_s.or(self.fault.start_s), self.fault.end_s) {
             (None, _) => "never started".to_owned(),
             (Some(start), _) if self.fault.reversal == Reversal::Irreversible => {
                 format!("at {}", moment(start))

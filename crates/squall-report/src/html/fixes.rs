@@ -1,7 +1,6 @@
 //! The section "What to fix": the advice of `diagnose`, beside what the services themselves wrote.
 
 use askama::Template;
-use squall_core::fault::Impact;
 use squall_core::output::{Excerpt, Source};
 use squall_core::result::{RunResult, Verdict};
 
@@ -21,8 +20,8 @@ pub(super) struct Fixes<'a> {
 
 impl<'a> Fixes<'a> {
     /// `None` if there is nothing to fix.
-    pub(super) fn of(result: &'a RunResult, undeclared: fn(&str) -> Impact) -> Option<Self> {
-        let advice = Advice::of(result, undeclared);
+    pub(super) fn of(result: &'a RunResult) -> Option<Self> {
+        let advice = Advice::of(result);
         let fixes = Self { result, advice };
         (fixes.is_violated() || !fixes.advice.remedies.is_empty() || fixes.doubts().next().is_some())
             .then_some(fixes)

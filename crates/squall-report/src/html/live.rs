@@ -70,7 +70,7 @@ impl Body<'_> {
                     target: probe.target.clone(),
                     figures: self.phase_so_far(&probe.phases, "sample"),
                     waiting: self.waiting(Some(place)),
-                    chart: chart.map(|chart| format!(r#"<div class="plot">{chart}</div>"#)),
+                    chart: chart.map(|chart| chart.to_string()),
                 }
             });
         load.chain(probes).collect()

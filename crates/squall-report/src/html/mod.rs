@@ -35,6 +35,11 @@ use crate::wording::{self, Tone};
 
 /// The stylesheet of every page.
 pub const STYLE: &str = include_str!("../../templates/style.css");
+/// What a page needs besides, to show the dependency map.
+pub const MAP_STYLE: &str = concat!(
+    include_str!("../../templates/picture/picture.css"),
+    include_str!("../../templates/picture/figure.css")
+);
 
 /// The whole report as one document.
 pub fn html(result: &RunResult) -> String {
@@ -68,7 +73,7 @@ fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'
         value_charts,
         timeline,
         charts,
-        fixes: Fixes::of(result, |_| squall_core::fault::Impact::Varies),
+        fixes: Fixes::of(result),
         faults: FaultCard::all(result),
         failures: FailureReasons::of(result),
     }

@@ -216,7 +216,7 @@ fn serves(server: &map::Dependency, caller: &str, edge: Option<&Edge>) -> bool {
 }
 
 fn graded_call(graded: &search::Dependency) -> Call {
-    let remark = graded.spared.map(|why| why.replace('`', ""));
+    let remark = graded.spared.as_ref().map(|why| why.replace('`', ""));
     let causes = graded
         .called_when
         .iter()

@@ -105,7 +105,7 @@ fn finding_at(sites: Vec<FaultSite>) -> Finding {
         class: Class::Outage,
         accepted: false,
         evidence: String::new(),
-        remedy: "",
+        remedy: String::new(),
         command: String::new(),
         run_id: String::new(),
         faults: vec!["fault".to_owned(); sites.len()],
@@ -124,8 +124,10 @@ fn finding_at(sites: Vec<FaultSite>) -> Finding {
 fn search_of_a_stack() -> Exploration {
     let late = Dependency { rate: None, ..between("app", "replica") };
     let dependencies = vec![between("web", "app"), between("web", "db"), between("app", "db"), late];
-    let spared =
-        search::Dependency { spared: Some("no grant"), ..search::Dependency::new("web-db", Grade::Unknown) };
+    let spared = search::Dependency {
+        spared: Some("no grant".into()),
+        ..search::Dependency::new("web-db", Grade::Unknown)
+    };
     let graded = [("web-app", Grade::Hard), ("app-db", Grade::Soft), ("app-replica", Grade::Unknown)];
     let graded = graded.map(|(proxy, grade)| search::Dependency::new(proxy, grade));
     Exploration {

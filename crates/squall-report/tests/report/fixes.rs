@@ -1,7 +1,7 @@
 //! A violated run names its fault, and says what to fix.
 
 use squall_core::event::{EventKind, RunEnd};
-use squall_core::fault::{Effect, Impact};
+use squall_core::fault::Effect;
 use squall_core::outline::Phase;
 use squall_core::output::{Excerpt, NewLine, Source};
 use squall_core::result::RunResult;
@@ -11,7 +11,7 @@ use crate::html::{assert_says, parse, section, text, with_class};
 use crate::runs::{Reply, Run, landed, slowed};
 
 fn diagnosis(result: RunResult) -> String {
-    diagnose(&Recorded { result, foreign_tool: None }, |_| Impact::Varies)
+    diagnose(&Recorded { result, foreign_tool: None })
 }
 
 /// Two faults in turn, of which only the second slows the probe.

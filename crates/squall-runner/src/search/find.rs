@@ -151,7 +151,11 @@ impl Find {
             client_timeout: client_timeout.map(format_duration),
             parameter: vary.parameter.clone(),
             fault: self.describe_fault(&trials),
-            unit: vary.scale.unit().or((vary.parameter == "load.rate").then_some("requests a second")),
+            unit: vary
+                .scale
+                .unit()
+                .or((vary.parameter == "load.rate").then_some("requests a second"))
+                .map(str::to_owned),
             seed,
             holds_at: boundary.holds_at.map(write),
             breaks_at: boundary.breaks_at.map(write),

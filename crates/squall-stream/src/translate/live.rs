@@ -96,7 +96,7 @@ impl Translator {
 
     fn end(&mut self, mut sequencer: Sequencer, abandoned: Option<&str>) -> Vec<Envelope> {
         let at = self.events.last().map(|last| last.at).unwrap_or_default();
-        let Some(result) = judge(&self.events) else {
+        let Some(result) = judge(&self.events).map(squall_compat::with_impacts) else {
             let reason = abandoned.unwrap_or("its record cannot be judged");
             return vec![sequencer.wrap(at, &Payload::RunFailed { reason, detail: None, result: None })];
         };

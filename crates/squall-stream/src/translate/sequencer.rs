@@ -88,7 +88,7 @@ impl Sequencer {
         mut report: Recorded,
         abandoned: Option<&str>,
     ) -> Envelope {
-        let diagnosis = squall_report::diagnose(&report, squall_compat::impact_by_name);
+        let diagnosis = squall_report::diagnose(&report);
         if !self.keeps_samples {
             report.result.probes.clear();
         }

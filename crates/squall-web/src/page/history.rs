@@ -102,6 +102,7 @@ impl RunSummary {
             (None, StreamStatus::Passed) => Badge { word: "passed", ..Badge::of(Verdict::Held) },
             (None, StreamStatus::Failed) => Badge { word: "failed", ..Badge::of(Verdict::Violated) },
             (None, StreamStatus::Running) => RUNNING,
+            (None, StreamStatus::Errored) if self.is_silent => Badge { word: "no news", ..NO_VERDICT },
             (None, StreamStatus::Errored) => NO_VERDICT,
         }
     }

@@ -1,4 +1,4 @@
-//! The web page. It is drawn here and sent again whenever it changes, so its script only swaps it in.
+//! The web page. It is drawn here and sent again whenever it changes, so its script only patches it in.
 
 mod breaking_point;
 mod figures;
@@ -23,6 +23,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde::Deserialize;
+use squall_report::{CHART_SCRIPT, MAP_STYLE};
 use tokio::time::Instant;
 
 pub(crate) use self::figures::Figure;
@@ -37,7 +38,6 @@ const LIST_REFRESH: Duration = Duration::from_secs(1);
 /// How long a run's page waits for the run, since its address is printed just before its first event is sent.
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(2);
 const ALIVE_EVERY: Duration = Duration::from_secs(3);
-const SCRIPT: &str = include_str!("../../assets/page.js");
 const STYLE: &str = concat!(include_str!("../../assets/page.css"), include_str!("../../assets/history.css"));
 
 #[derive(Template)]
@@ -72,19 +72,20 @@ struct ScenarioQuery {
 
 pub(super) fn routes() -> Router<Arc<AppState>> {
     let asset = |kind: &'static str, text: String| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let script = |text: &str| asset("text/javascript; charset=utf-8", text.to_owned());
     Router::new()
         .route("/", get(async |State(state), headers| show(state, headers, "Runs", View::Overview).await))
         .route("/runs", get(list))
         .route("/searches/{id}", get(search))
         .route("/scenario", get(scenario))
         .route("/runs/{id}", get(run))
-        .route("/page.js", asset("text/javascript; charset=utf-8", SCRIPT.to_owned()))
-        .route("/charts.js", asset("text/javascript; charset=utf-8", squall_report::CHART_SCRIPT.to_owned()))
+        .route("/page.js", script(include_str!("../../assets/page.js")))
+        .route("/patch.js", script(include_str!("../../assets/patch.js")))
+        .route("/charts.js", script(CHART_SCRIPT))
         .route(
-            "/patch.js",
-            asset("text/javascript; charset=utf-8", include_str!("../../assets/patch.js").to_owned()),
+            "/page.css",
+            asset("text/css; charset=utf-8", [squall_report::STYLE, MAP_STYLE, STYLE].concat()),
         )
-        .route("/page.css", asset("text/css; charset=utf-8", [squall_report::STYLE, STYLE].concat()))
 }
 
 async fn scenario(

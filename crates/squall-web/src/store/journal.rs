@@ -75,7 +75,7 @@ impl RunSource for JournalRuns {
     fn full_result(&self, id: &str) -> Option<RunResult> {
         let run = self.run(id)?;
         let events = lock(&self.0).events(run.key).ok()?;
-        let mut result = squall_core::judge::judge(&events)?;
+        let mut result = squall_compat::with_impacts(squall_core::judge::judge(&events)?);
         result.note_stored_verdict(run.verdict);
         note_late_undos(&mut result, lock(&self.0).late_undos(run.key).unwrap_or_default());
         Some(result)
@@ -129,6 +129,7 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
         verdict: run.verdict,
         synthetic: false,
         incomplete: is_dead,
+        is_silent: false,
         started_at: run.created_at,
         finished_at: run.ended_at,
         events: None,

@@ -51,6 +51,9 @@ pub struct RunSummary {
     /// What a list must add to that verdict, such as why the run was cut short.
     #[serde(skip)]
     pub note: Option<String>,
+    /// Whether the run's heartbeat has stopped. It may go on.
+    #[serde(skip)]
+    pub is_silent: bool,
     /// The run's id in the journal, which differs from `run_id` if the stream was given an id of its own.
     #[serde(skip)]
     pub journal_id: Option<String>,
@@ -75,6 +78,7 @@ impl RunSummary {
             is_trial: false,
             shown_verdict: None,
             note: None,
+            is_silent: false,
             journal_id: None,
         }
     }

@@ -15,7 +15,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
-    let text = squall_report::diagnose(&recorded::read(&args.report)?, squall_compat::impact_by_name);
+    let text = squall_report::diagnose(&recorded::read(&args.report)?);
     output.data(&text, &json!({ "text": text }));
     Ok(Exit::Success)
 }

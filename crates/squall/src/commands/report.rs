@@ -67,7 +67,8 @@ fn judge_again(invocation: &Invocation, id: &str) -> CommandResult<RunResult> {
             .ok_or(failure)?,
         found => found?,
     };
-    let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?);
+    let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?)
+        .map(squall_compat::with_impacts);
     let mut result = result.ok_or_else(|| Failure::error(format!("{} has no events to draw", run.id)))?;
     result.note_stored_verdict(run.verdict).into_iter().for_each(output::warning);
     Ok(result)

@@ -181,7 +181,9 @@ impl RunSource for Recordings {
             let summary = entry.summary.clone()?;
             let limit = entry.longest_silence.filter(|_| self.can_grow()).unwrap_or(self.stale_after);
             let is_stale = summary.status == StreamStatus::Running && is_idle(entry.stamp.modified, limit);
-            Some((summary.run_id.clone(), if is_stale { summary.incomplete() } else { summary }))
+            let is_silent = is_stale && entry.longest_silence.is_some() && self.can_grow();
+            let summary = if is_stale { RunSummary { is_silent, ..summary.incomplete() } } else { summary };
+            Some((summary.run_id.clone(), summary))
         });
         Ok(summaries.collect::<HashMap<_, _>>().into_values().collect())
     }
