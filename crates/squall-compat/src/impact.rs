@@ -6,7 +6,7 @@
 use squall_core::fault::Impact;
 use squall_core::result::RunResult;
 
-/// Gives an impact to each fault of a stored run that has none, so that the run gets its remedies.
+/// Gives an impact to each fault that has none, as in an old run or from a plugin, so that the run gets its remedies.
 pub fn with_impacts(mut result: RunResult) -> RunResult {
     for fault in result.fault_log.iter_mut().filter(|fault| fault.impact.is_undeclared()) {
         fault.impact = impact_by_name(&fault.kind);

@@ -220,8 +220,9 @@ impl Runner {
             never = answering => match never {},
             never = self.heed_cluster_halt(session, &context, scenario) => match never {},
         };
-        let mut result =
-            squall_core::judge::judge(&events).ok_or_else(|| Failure::error("the run left no record"))?;
+        let mut result = squall_core::judge::judge(&events)
+            .map(squall_compat::with_impacts)
+            .ok_or_else(|| Failure::error("the run left no record"))?;
         tracing::info!(run = session.id, "judged {}: {}", result.verdict.name(), result.reason);
         if let Err(error) = recorder.finish().await {
             result.warnings.push(format!("`squall report` will not have all of this run: {error}"));

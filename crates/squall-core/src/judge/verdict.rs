@@ -51,7 +51,8 @@ fn unfinished(result: &RunResult) -> Option<String> {
 
 fn violation<'a>(result: &'a RunResult, record: &Record) -> Option<(String, Suspects<'a>)> {
     if let Some(abort) = result.aborted.as_ref().filter(|_| !stall::may_have_caused_the_abort(record)) {
-        let suspects = Suspects::at(result, abort.offset_s);
+        let widest = record.outline().abort.iter().map(|rule| rule.window).max().unwrap_or_default();
+        let suspects = Suspects::within(result, abort.offset_s - widest.as_secs_f64(), abort.offset_s);
         return Some((
             format!("The run was aborted because {}{}", abort.reason, suspects.clause()),
             suspects,
@@ -81,7 +82,7 @@ fn violation<'a>(result: &'a RunResult, record: &Record) -> Option<(String, Susp
 
 fn dead_service(result: &RunResult) -> Option<(String, Suspects<'_>)> {
     let dead = result.services.iter().find(|service| service.state == ServiceState::Dead)?;
-    let suspects = Suspects::at(result, dead.last_exit_s);
+    let suspects = Suspects::within(result, dead.last_exit_s, dead.last_exit_s);
     let (name, when) = (quote(&dead.name), suspects.clause());
     Some((format!("Service {name} {}. It died{when}", dead.describe()), suspects))
 }
@@ -126,7 +127,7 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult, suspects: &Suspect
         (None, metric) => format!("timed out at its {metric}"),
         (Some(_), metric) => format!("had {metric} {}", worst.observed),
     };
-    let when = worst.window.as_ref().map_or_else(|| suspects.clause(), |window| format!(" under {window}"));
+    let when = suspects.clause_of(worst.window.as_deref());
     format!("{subject} {seen}{when}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
 }
 

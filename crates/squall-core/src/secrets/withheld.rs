@@ -1,6 +1,6 @@
 //! Takes the secrets out of what a person typed, so that it can be saved in a scenario.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::command::{secrets_in_command, secrets_in_sql};
 use super::shell::{Role, is_name_character, roles};
-use super::{Redactor, holds_secret};
+use super::{Redactor, SHORTEST_SECRET, holds_secret};
 use crate::words::shell_word;
 
 /// A variable's value of this length is no accident inside a longer word, even if it is only small letters.
@@ -21,6 +21,8 @@ const OPERATORS: &str = "$&;|()<>`\\";
 pub struct Withheld {
     /// The variables that are set and hold a secret.
     known: Vec<(String, String)>,
+    /// The secrets that no variable holds. Each is withheld wherever it stands, even where nothing marks it as one.
+    seen: BTreeSet<String>,
     /// The variables that were made up, with their values. They must be set for the scenario to run.
     pub made_up: BTreeMap<String, String>,
 }
@@ -32,11 +34,29 @@ impl Withheld {
             redactor.hide_variable(name, value);
             !redactor.secrets.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
-        Self { known: variables.into_iter().filter(is_secret).collect(), made_up: BTreeMap::new() }
+        Self { known: variables.into_iter().filter(is_secret).collect(), ..Self::default() }
+    }
+
+    /// Also withholds whatever this redactor hides, such as the secrets of a scenario.
+    pub fn knowing(mut self, redactor: &Redactor) -> Self {
+        self.seen.extend(redactor.secrets.iter().map(|(secret, _)| secret.clone()));
+        self
+    }
+
+    /// Notes the secrets of a typed command and of its URLs, so that each is also withheld from the others.
+    pub fn learn(&mut self, command: &[String], urls: &[String]) {
+        let lines = urls.iter().map(|url| vec!["curl".to_owned(), url.clone()]).chain([command.to_vec()]);
+        for words in lines {
+            for (word, secrets) in words.iter().zip(secrets_in_words(&words)) {
+                let secrets = secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+                self.seen.extend(secrets.map(|secret| word[secret].to_owned()));
+            }
+        }
     }
 
     /// The words of a typed command as a shell script, in which each word stays as it was typed.
     pub fn in_command(&mut self, words: &[String]) -> String {
+        self.learn(words, &[]);
         let secrets = secrets_in_words(words);
         let safe = words.iter().zip(secrets).enumerate().map(|(place, (word, mut secrets))| {
             let is_program = place == 0 && !word.contains('=');
@@ -57,9 +77,10 @@ impl Withheld {
         if holds_secret(&safe) { self.variable_for(url) } else { safe }
     }
 
-    /// Where the text has the value of a secret variable, other than by chance inside a longer word.
+    /// Where the text has a secret that is known from elsewhere, other than by chance inside a longer word.
     fn known_in(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        let found = self.known.iter().flat_map(move |(_, value)| text.match_indices(value.as_str()));
+        let values = self.known.iter().map(|(_, value)| value).chain(&self.seen);
+        let found = values.flat_map(move |value| text.match_indices(value.as_str()));
         found.map(|(start, value)| start..start + value.len()).filter(|secret| {
             let is_inside_a_word = text[..secret.start].ends_with(char::is_alphanumeric)
                 || text[secret.end..].starts_with(char::is_alphanumeric);
@@ -95,7 +116,8 @@ impl Withheld {
     }
 
     fn variable_for(&mut self, secret: &str) -> String {
-        let known = self.known.iter().find(|(_, value)| value == secret).map(|(name, _)| name.clone());
+        let mut variables = self.known.iter().map(|(name, value)| (name, value)).chain(&self.made_up);
+        let known = variables.find(|(_, value)| *value == secret).map(|(name, _)| name.clone());
         let name = known.unwrap_or_else(|| {
             let name = format!("SQUALL_SECRET_{}", self.made_up.len() + 1);
             self.made_up.insert(name.clone(), secret.to_owned());
@@ -198,6 +220,21 @@ mod tests {
         let script = withheld.in_command(&words("app|--token|it's mine|${env:A}"));
         assert_eq!(script, "app --token '${env:SQUALL_SECRET_1}' '$''{env:A}'");
         assert_eq!(withheld.made_up["SQUALL_SECRET_1"], r"it'\''s mine");
+    }
+
+    #[test]
+    fn a_secret_is_withheld_wherever_it_is_repeated() {
+        let mut scenario = Redactor::default();
+        scenario.hide("in-the-file-1", "***");
+        let mut withheld = Withheld::default().knowing(&scenario);
+        let command = words("app|scott/s3cret9@db|--password|s3cret9|in-the-file-1|t0ken77");
+        withheld.learn(&command, &words("http://h/?token=t0ken77"));
+        let [first, second, third] = [1, 2, 3].map(|number| format!("${{env:SQUALL_SECRET_{number}}}"));
+        assert_eq!(
+            withheld.in_command(&command),
+            format!("app scott/{first}@db --password {first} {second} {third}")
+        );
+        assert_eq!(withheld.in_url("http://h/s3cret9"), format!("http://h/{first}"));
     }
 
     #[test]

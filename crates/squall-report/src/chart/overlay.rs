@@ -12,6 +12,7 @@ use super::readings::{Columns, Figure};
 use super::series::milliseconds;
 use super::ticks::Ticks;
 use super::timeline::{Lane, Timeline};
+use crate::recorded::Recorded;
 
 /// The name and the CSS class of each run's lines.
 const RUNS: [(&str, &str); 2] = [("baseline run", "line-before"), ("candidate run", "line-0")];
@@ -41,7 +42,8 @@ fn shift(slots: &[Slot], run: &RunResult, phase: Phase) -> Option<f64> {
 
 impl<'a> Overlay<'a> {
     /// Aligns a baseline run and a candidate. Returns `None` if neither has a phase.
-    pub(crate) fn of(runs: [&'a RunResult; 2]) -> Option<Self> {
+    pub(crate) fn of(reports: [&'a Recorded; 2]) -> Option<Self> {
+        let runs = reports.map(|report| &report.result);
         let mut end = 0.0;
         let slots = Phase::ALL.into_iter().filter_map(|phase| {
             let own = runs.iter().flat_map(|run| &run.phases).filter(|each| each.name == phase);
@@ -52,11 +54,15 @@ impl<'a> Overlay<'a> {
         });
         let slots: Vec<Slot> = slots.collect();
         let axis = TimeAxis::covering(slots.iter().flat_map(|slot| [slot.from, slot.from + slot.length]))?;
-        let lanes = runs.into_iter().zip(RUNS).flat_map(|(run, (name, _))| {
-            let shift = shift(&slots, run, Phase::Inject);
-            let lanes = run.fault_log.iter().filter_map(move |fault| Lane::of(fault, run, axis, shift?));
-            lanes.map(move |lane| Lane { note: name.to_owned(), ..lane })
-        });
+        let lanes =
+            reports.into_iter().zip(RUNS).flat_map(|(Recorded { result: run, foreign_tool }, (name, _))| {
+                let shift = shift(&slots, run, Phase::Inject);
+                run.fault_log.iter().filter_map(move |fault| {
+                    let is_idle = !fault.effect.landed && foreign_tool.is_none();
+                    let note = if is_idle { format!("{name}, did not land") } else { name.to_owned() };
+                    Some(Lane { note, ..Lane::of(fault, run, axis, shift?)? })
+                })
+            });
         let phases =
             slots.iter().map(|slot| (axis.span(slot.from, slot.from + slot.length), slot.phase.label()));
         let timeline = Timeline::new(axis, phases.collect(), lanes.collect(), None);

@@ -2,6 +2,7 @@
 //! speaks for itself, such as a lost write.
 
 use squall_core::condition::Metric;
+use squall_core::event::Symptom;
 use squall_core::fault::{Impact, Reversal};
 use squall_core::outline::Phase;
 use squall_core::result::{FaultResult, RunResult, ServiceState, Verdict};
@@ -34,7 +35,7 @@ fn applying(lead: String, rules: impl IntoIterator<Item = Rule>) -> impl Iterato
 /// `is_foreign` says that another tool wrote the report, so that it is unknown which faults landed.
 pub(crate) fn all(result: &RunResult, is_foreign: bool, subjects: &[Subject]) -> Vec<Remedy> {
     let is_violated = result.verdict == Verdict::Violated;
-    let mut remedies = if is_violated { of_lasting_harm(result) } else { Vec::new() };
+    let mut remedies = if is_violated { of_lasting_harm(result, subjects) } else { Vec::new() };
     let was_duplicated = is_violated && result.ledgers.iter().any(has_duplicates);
     let mut faults: Vec<_> =
         result.fault_log.iter().filter(|fault| fault.effect.landed || is_foreign).collect();
@@ -46,7 +47,11 @@ pub(crate) fn all(result: &RunResult, is_foreign: bool, subjects: &[Subject]) ->
         let mut seen = Symptoms::default();
         if is_violated && !broke_only_before(result) {
             seen = symptoms::within(&(start..end), subjects, result);
-            seen.failed |= result.command.as_ref().is_some_and(|end| end.symptom.is_some());
+            match result.command.as_ref().and_then(|end| end.symptom) {
+                Some(Symptom::Hangs) => seen.timed_out = true,
+                Some(Symptom::Fails | Symptom::Crashes) => seen.failed = true,
+                None => {}
+            }
             seen.stayed_down |= result
                 .hypotheses
                 .iter()
@@ -66,7 +71,7 @@ fn broke_only_before(result: &RunResult) -> bool {
     result.suspects.is_empty() && failed.peek().is_some() && failed.all(|each| each.phase == Phase::Steady)
 }
 
-fn of_lasting_harm(result: &RunResult) -> Vec<Remedy> {
+fn of_lasting_harm(result: &RunResult, subjects: &[Subject]) -> Vec<Remedy> {
     let services = result.services.iter().flat_map(|service| {
         let rule = (
             service.state == ServiceState::Dead,
@@ -75,13 +80,22 @@ fn of_lasting_harm(result: &RunResult) -> Vec<Remedy> {
         );
         applying(format!("For service {}", quote(&service.name)), [rule])
     });
-    let closing = result.probe_summary.iter().flat_map(|probe| {
-        let rule = (
-            probe.end_error.is_some(),
-            "the system was left in a wrong state",
-            "Make the steps of an operation succeed or fail together, and make each one safe to repeat.",
-        );
-        applying(format!("For probe {}", quote(&probe.name)), [rule])
+    // A closing probe says something of the data only if other probes show that the system was answering.
+    let is_answering = symptoms::all_ended_healthy(subjects, result);
+    let closing = result.probe_summary.iter().filter(|probe| probe.end_error.is_some()).flat_map(|probe| {
+        let rules = [
+            (
+                is_answering,
+                "the system answered again, but was left in a wrong state",
+                "Make the steps of an operation succeed or fail together, and make each one safe to repeat.",
+            ),
+            (
+                !is_answering,
+                "the system was not in order at the end",
+                "Check that it comes back by itself: that it is restarted, and that it connects to its dependencies again.",
+            ),
+        ];
+        applying(format!("For probe {}", quote(&probe.name)), rules)
     });
     let targets = result.fault_log.iter().flat_map(|fault| {
         let rule = (

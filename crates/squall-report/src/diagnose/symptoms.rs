@@ -63,6 +63,13 @@ fn stayed_down(subject: &Subject, moments: &[Moment]) -> bool {
     was_healthy && !last.is_empty() && last.iter().all(|each| each.failed > each.samples / 2)
 }
 
+/// Whether there are samples from the recover phase, and the last one of each probe and of the load succeeded.
+pub(super) fn all_ended_healthy(subjects: &[Subject], result: &RunResult) -> bool {
+    let last = subjects.iter().filter_map(|subject| moments(subject, result).pop());
+    let mut last = last.filter(|moment| moment.phase == Some(Phase::Recover)).peekable();
+    last.peek().is_some() && last.all(|moment| moment.failed == 0)
+}
+
 /// `window` is in seconds since the start of the run.
 pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResult) -> Symptoms {
     let mut seen = Symptoms::default();

@@ -51,7 +51,7 @@ struct Chart<'a> {
 
 /// A chart for each probe and for the load, those with a regression first.
 fn charts<'a>(comparison: &Comparison, runs: [Compared<'a>; 2]) -> Vec<Chart<'a>> {
-    let Some(overlay) = Overlay::of(runs.map(|each| &each.run.result)) else { return Vec::new() };
+    let Some(overlay) = Overlay::of(runs.map(|each| each.run)) else { return Vec::new() };
     let per_probe = runs.iter().all(|each| each.run.tells_probes_apart());
     let subjects = runs.map(|each| each.run.subjects(per_probe));
     let mut sources: Vec<Source> = Vec::new();

@@ -1,10 +1,10 @@
 //! A violated run names its fault, and says what to fix.
 
-use squall_core::event::{EventKind, RunEnd};
-use squall_core::fault::Effect;
+use squall_core::event::{CommandEnd, EventKind, RunEnd, Symptom};
+use squall_core::fault::{Effect, Reversal};
 use squall_core::outline::Phase;
 use squall_core::output::{Excerpt, NewLine, Source};
-use squall_core::result::RunResult;
+use squall_core::result::{RunResult, Verdict};
 use squall_report::{Recorded, diagnose, html};
 
 use crate::html::{assert_says, parse, section, text, with_class};
@@ -96,4 +96,52 @@ fn a_reason_of_several_lines_keeps_them_as_lines() {
         &diagnosis(result),
         &["did not finish: it exited.\n    its output:\n      | boom\\u{1b}[2J\n"],
     );
+}
+
+#[test]
+fn a_fault_is_not_blamed_for_failures_outside_its_time_or_without_having_landed() {
+    let fails_in = |window: std::ops::Range<f64>| {
+        let reply = move |at| if window.contains(&at) { Reply::Failed("refused") } else { Reply::Ok(10.0) };
+        Run::new("errors").probe("checkout", reply)
+    };
+    let result = fails_in(4.0..6.0).fault("late", 9.0, 13.0, landed()).hypothesis("error_rate < 5%").judged();
+    assert_says(
+        &result.reason,
+        &["20.00% in the inject phase as a whole, but not under any one fault, where"],
+    );
+    assert!(result.suspects.is_empty());
+
+    let idle = Effect::none("no request came");
+    let result = fails_in(9.0..13.0).fault("idle", 9.0, 13.0, idle).hypothesis("error_rate < 5%").judged();
+    assert_says(&result.reason, &["100.00% under fault `idle`, which did not land, where"]);
+}
+
+#[test]
+fn a_kill_stays_a_suspect_after_its_own_time() {
+    let reply = |at| if at > 4.5 { Reply::Failed("refused") } else { Reply::Ok(10.0) };
+    let run = Run::new("killed").probe("checkout", reply).fault("slow", 3.0, 9.0, landed());
+    let run = run.fault("kill", 4.0, 4.1, landed()).with(|fault| fault.reversal = Reversal::Irreversible);
+    let result = run.hypothesis("error_rate < 5%").judged();
+    assert_eq!(result.suspects, ["slow", "kill"]);
+    assert_says(&result.reason, &["`slow`", "`kill`"]);
+
+    let run =
+        slowed().fault("kill", 4.0, 4.1, landed()).with(|fault| fault.reversal = Reversal::Irreversible);
+    let result = run.at(6.0, EventKind::Aborted { reason: "it hurt".into() }).judged();
+    assert_eq!(result.suspects, ["slow", "kill"]);
+}
+
+#[test]
+fn a_system_that_is_down_or_a_command_that_hangs_gets_the_advice_for_that() {
+    let reply = |at| if at > 4.0 { Reply::Failed("refused") } else { Reply::Ok(10.0) };
+    let run = Run::new("down").probe("checkout", reply).fault("slow", 3.0, 13.0, landed());
+    let advice = diagnosis(run.closing_probe("health", "status 502").judged());
+    assert!(advice.contains("comes back by itself") && !advice.contains("wrong state"), "{advice}");
+
+    let mut result = Run::new("hung").fault("slow", 3.0, 13.0, landed()).judged();
+    result.verdict = Verdict::Violated;
+    let (how, symptom) = ("was silent for 30s".into(), Some(Symptom::Hangs));
+    result.command = Some(CommandEnd { how, symptom, overran: false, elapsed: result.elapsed });
+    let advice = diagnosis(result);
+    assert!(advice.contains("Give the call a timeout") && !advice.contains("fallback"), "{advice}");
 }

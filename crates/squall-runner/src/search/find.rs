@@ -9,6 +9,7 @@ use squall_core::fault::Impact;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Override, Scenario};
 use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, VariedFault, Vary};
+use squall_core::secrets::Withheld;
 use squall_core::units::format_duration;
 use squall_core::units::{Dur, Percent};
 use squall_core::words::{count, quote, suggest};
@@ -91,6 +92,11 @@ impl Find {
             options.at(value, &subject, false)?;
         }
         Ok(Self { options, subject, required, gentlest })
+    }
+
+    /// What keeps this search's secrets out of the commands that repeat it.
+    pub fn withheld(&self) -> Withheld {
+        crate::survey::withheld(&self.subject.invocation).knowing(&self.gentlest.scenario.redactor)
     }
 
     /// The fault whose parameter is varied, or `None` if that is the load's. Names may hold dots, so the longest wins.

@@ -95,6 +95,7 @@ pub fn withheld(invocation: &Invocation) -> Withheld {
 
 async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Discovery) -> Result<Survey> {
     let mut withheld = withheld(invocation);
+    withheld.learn(&invocation.typed.command, &options.urls);
     let script = withheld.in_command(&invocation.typed.command);
     let urls: Vec<String> = options.urls.iter().map(|url| withheld.in_url(url)).collect();
     let name = command_name(&invocation.typed.command);

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FAULT.PARAM=GENTLE..HARSH")]
     pub(crate) vary: Vary,
     /// How close the two sides of the boundary must come
-    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = precision)]
+    #[arg(long, value_name = "PERCENT", default_value_t = USUAL_PRECISION, value_parser = precision)]
     pub(crate) precision: Percent,
     /// Exit with 3 if the service breaks at this value or sooner
     #[arg(long, value_name = "VALUE")]
@@ -59,9 +59,10 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         let find =
             Find::prepare(Start::from(&args.search, invocation).await?.into_subject(&args.search)?, options)?;
         reports.check()?;
-        find.run().await
+        let withheld = find.withheld();
+        find.run().await.map(|(result, exit)| (result, exit, withheld))
     };
-    let (result, exit) = search.await.inspect_err(|failure| reports.tell_of(failure))?;
+    let (result, exit, withheld) = search.await.inspect_err(|failure| reports.tell_of(failure))?;
     let timeout = result.client_timeout.iter().map(|timeout| format!("the caller gives up after {timeout}"));
     let gate = result
         .required
@@ -72,7 +73,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     let text = excerpts + &lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n");
     let renderings = Renderings {
         text,
-        html: squall_report::search_html(&result, &reproduction::of(args, &result, invocation)),
+        html: squall_report::search_html(&result, &reproduction::of(args, &result, withheld)),
         svg: None,
         junit: squall_report::search_junit(&result, reports.elapsed()),
         markdown: squall_report::search_markdown(&result),

@@ -12,8 +12,6 @@ use squall_core::secrets::Withheld;
 use squall_core::units::{Dur, format_duration};
 use squall_core::words::shell_word;
 use squall_report::Reproduction;
-use squall_runner::Invocation;
-use squall_runner::survey::withheld;
 
 use super::findings::secrets_to_set;
 use crate::commands::find::{Args, USUAL_PRECISION};
@@ -22,9 +20,9 @@ use crate::flags::SearchFlags;
 /// How a scenario refers to a variable, which is how `Withheld` marks the place of a secret.
 const VARIABLE: &str = "${env:";
 
-pub(crate) fn of(args: &Args, result: &Search, invocation: &Invocation) -> Reproduction {
+pub(crate) fn of(args: &Args, result: &Search, withheld: Withheld) -> Reproduction {
     let flags = &args.search;
-    let typed = Typed::of(flags, withheld(invocation));
+    let typed = Typed::of(flags, withheld);
     let vary = &args.vary;
     let [gentle, harsh] = [vary.range.gentle, vary.range.harsh].map(|end| vary.scale.write(end));
     let find = |from: &str, to: &str, more: Vec<String>| {
@@ -86,6 +84,7 @@ struct Typed {
 
 impl Typed {
     fn of(flags: &SearchFlags, mut withheld: Withheld) -> Self {
+        withheld.learn(&flags.command.command, &flags.urls);
         let mut needs = Vec::new();
         let mut shared = Vec::new();
         if let Some(file) = &flags.file {

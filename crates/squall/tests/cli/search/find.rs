@@ -348,6 +348,7 @@ fn the_commands_on_the_page_take_their_secrets_from_variables() {
     let own = ["find", "a.yaml", "--vary", "slow.delay=10ms..3s", "--precision", "100%", "--timeout", "30s"];
     let set = ["--set", "slow.match.headers={X-Api-Key: hunter2hunter2}", "--"];
     let client = ["curl", "-sf", "--noproxy", "*", "-m", "0.5", "-H", "X-Api-Key: hunter2hunter2", &url];
+    let client = [&client[..], &["-A", "agent/hunter2hunter2"]].concat();
     sandbox.squall(&[&own[..], &set, &client].concat()).exits(0).says("breaks at");
     assert!(!sandbox.read("reports/find.html").contains("hunter2"));
 
