@@ -169,7 +169,7 @@ impl Foreign {
             passed: self.passed,
             verdict: if self.passed { Verdict::Held } else { Verdict::Violated },
             reason: reason.to_owned(),
-            suspects: Vec::new(),
+            suspects: None,
             outcome: RunEnd::Completed,
             aborted: None,
             stalled: None,

@@ -118,7 +118,7 @@ impl Metric {
     }
 
     /// Whether the metric measures how fast the answers come, and not whether they are right.
-    pub(crate) fn is_speed(self) -> bool {
+    pub fn is_speed(self) -> bool {
         self.is_latency() || self == Self::Rps
     }
 

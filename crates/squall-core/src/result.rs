@@ -38,9 +38,10 @@ pub struct RunResult {
     pub verdict: Verdict,
     /// The reason for the verdict, in one sentence. Names are in backticks.
     pub reason: String,
-    /// For a violated run, the faults that landed and coincide with what `reason` says went wrong.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub suspects: Vec<String>,
+    /// For a violated run, the faults that landed and coincide with what went wrong. `None` for any other run, and in
+    /// a report of another tool or an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspects: Option<Vec<String>>,
     pub outcome: RunEnd,
     /// The abort condition that fired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -269,6 +270,9 @@ pub struct Finding {
     /// in `doubt`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inconclusive: bool,
+    /// Whether the finding failed, and the baseline's samples would have failed it too. No fault is then to blame.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed_in_baseline: bool,
     /// Why the samples cannot decide the hypothesis, and what would help.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
@@ -279,6 +283,11 @@ pub struct Finding {
 impl Finding {
     pub fn has_failed(&self) -> bool {
         !self.passed && !self.inconclusive
+    }
+
+    /// Whether it failed on samples that a fault may have harmed, having held before.
+    pub fn has_newly_failed(&self) -> bool {
+        self.has_failed() && !self.failed_in_baseline && !self.no_data
     }
 }
 

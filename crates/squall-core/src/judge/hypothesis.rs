@@ -62,10 +62,11 @@ pub(super) fn judge(hypothesis: &Hypothesis, record: &Record) -> HypothesisResul
     Case { hypothesis, record }.judge()
 }
 
-/// The indexes of the faults in whose windows a hypothesis on the inject phase fails.
+/// The indexes of the faults in whose windows a hypothesis on the inject phase fails, having held in the baseline.
 pub(super) fn failing_faults(hypothesis: &Hypothesis, record: &Record) -> BTreeSet<usize> {
     let case = Case { hypothesis, record };
-    let windows = case.sources().into_iter().flat_map(|source| case.windows(source, case.baseline(source)));
+    let sources = case.sources().into_iter().filter(|source| !case.fails_in_baseline(*source));
+    let windows = sources.flat_map(|source| case.windows(source, case.baseline(source)));
     windows.filter(|(_, finding)| finding.has_failed()).flat_map(|(window, _)| window.faults).collect()
 }
 
@@ -150,7 +151,14 @@ impl Case<'_> {
         let samples = source.samples_in(self.record, self.hypothesis.phase);
         let whole = self.measure(source, &*samples, baseline, None);
         let windows = self.windows(source, baseline).into_iter().map(|(_, finding)| finding);
-        worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>())
+        let finding = worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>());
+        Finding { failed_in_baseline: finding.has_failed() && self.fails_in_baseline(source), ..finding }
+    }
+
+    /// Whether the samples of the baseline phase break the limit too. A relative limit is not about them.
+    fn fails_in_baseline(&self, source: Source) -> bool {
+        let finding = self.measure(source, &*source.samples_in(self.record, Phase::Steady), None, None);
+        finding.has_failed() && !finding.no_data
     }
 
     /// The value in the baseline phase, if the limit is relative to it.

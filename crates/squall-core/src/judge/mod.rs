@@ -69,7 +69,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         passed: false,
         verdict: Verdict::Inconclusive,
         reason: String::new(),
-        suspects: Vec::new(),
+        suspects: None,
         outcome: record
             .outcome
             .cloned()

@@ -7,11 +7,14 @@ use super::record::Record;
 use super::window::planned;
 use crate::condition::Metric;
 use crate::outline::Phase;
-use crate::result::{FaultResult, RunResult};
+use crate::result::{FaultResult, Finding, RunResult};
 use crate::words::quote;
 
 /// The words that follow the names of faults if none of them landed.
 const NOT_LANDED: &str = ", which did not land";
+
+/// The words for a figure that broke a limit which the baseline broke too.
+const ALREADY: &str = ", and was past the limit before any fault too";
 
 /// When something went wrong, relative to the faults that had started.
 pub(super) enum Suspects<'a> {
@@ -19,6 +22,8 @@ pub(super) enum Suspects<'a> {
     Before,
     /// The inject phase as a whole broke a limit, and no fault's own time did.
     Between,
+    /// The limit was broken in the baseline too.
+    Already,
     Under(Vec<&'a FaultResult>),
     After(Vec<&'a FaultResult>),
 }
@@ -61,6 +66,7 @@ impl<'a> Suspects<'a> {
             _ if judged.metric == Metric::Recovery => Self::after_all(result),
             _ if !judged.metric.is_of_samples() => Self::under_any(result),
             Phase::Steady => Self::Before,
+            _ if !judged.findings.iter().any(Finding::has_newly_failed) => Self::Already,
             Phase::Recover => Self::after_all(result),
             Phase::Inject => Self::of_inject(result, record, index),
         }
@@ -94,16 +100,19 @@ impl<'a> Suspects<'a> {
 
     fn faults(&self) -> &[&'a FaultResult] {
         match self {
-            Self::Before | Self::Between => &[],
+            Self::Before | Self::Between | Self::Already => &[],
             Self::Under(faults) | Self::After(faults) => faults,
         }
     }
 
-    /// Like [`Self::clause`], for a figure that may be from one window. A window's words quote the names of its faults.
-    pub(super) fn clause_of(&self, window: Option<&str>) -> String {
-        let Some(window) = window else { return self.clause() };
+    /// Like [`Self::clause`], for a finding, which may be from one window. A window's words quote the names of its faults.
+    pub(super) fn clause_of(&self, finding: &Finding) -> String {
+        if finding.failed_in_baseline && !matches!(self, Self::Before) {
+            return ALREADY.to_owned();
+        }
+        let Some(window) = &finding.window else { return self.clause() };
         let names = self.names().into_iter().map(|name| quote(&name));
-        let (inside, others): (Vec<_>, Vec<_>) = names.partition(|name| window.contains(name));
+        let (inside, others): (Vec<_>, Vec<_>) = names.partition(|name| window.contains(name.as_str()));
         let caveat = if inside.is_empty() { NOT_LANDED } else { "" };
         let others = if others.is_empty() {
             String::new()
@@ -120,6 +129,7 @@ impl<'a> Suspects<'a> {
             Self::Between => {
                 return " in the inject phase as a whole, but not under any one fault".to_owned();
             }
+            Self::Already => return ALREADY.to_owned(),
             Self::Under(_) => "under",
             Self::After(_) => "after",
         };

@@ -8,8 +8,8 @@ use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
 
 /// The verdict, its reason and, for a violation, the names of the suspected faults.
-pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String, Vec<String>) {
-    let mut names = Vec::new();
+pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String, Option<Vec<String>>) {
+    let mut names = None;
     let (verdict, reason) = if let Some(reason) = unfinished(result) {
         (Verdict::Inconclusive, reason)
     } else if let Some(limit) = &result.hindered {
@@ -21,7 +21,7 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String, V
         match interception::excuse(result, record).or_else(|| side_effect::excuse(result, record, &reason)) {
             Some(excuse) => (Verdict::Inconclusive, excuse),
             None => {
-                names = suspects.names();
+                names = Some(all_suspects(result, record, &suspects));
                 (Verdict::Violated, reason)
             }
         }
@@ -37,6 +37,21 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String, V
         (Verdict::Held, success(result))
     };
     (verdict, format!("{}.", reason.trim_end_matches('.')), names)
+}
+
+/// The names of the faults that the reason suspects, and then of those that any further harm points to.
+fn all_suspects(result: &RunResult, record: &Record, named: &Suspects) -> Vec<String> {
+    let failed = (0..result.hypotheses.len()).filter(|index| result.hypotheses[*index].worst.has_failed());
+    let lasting = [dead_service(result), unrecovered_target(result), closing_failure(result)];
+    let further = failed.map(|index| Suspects::of_hypothesis(result, record, index));
+    let further = further.chain(lasting.into_iter().flatten().map(|(_, suspects)| suspects));
+    let mut names = named.names();
+    for name in further.flat_map(|suspects| suspects.names()) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
 }
 
 fn unfinished(result: &RunResult) -> Option<String> {
@@ -127,7 +142,7 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult, suspects: &Suspect
         (None, metric) => format!("timed out at its {metric}"),
         (Some(_), metric) => format!("had {metric} {}", worst.observed),
     };
-    let when = suspects.clause_of(worst.window.as_deref());
+    let when = suspects.clause_of(worst);
     format!("{subject} {seen}{when}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
 }
 

@@ -96,11 +96,13 @@ pub(crate) async fn play(
         timeline.note_stall(next_due, log);
         timeline.advance(log);
         waiting.note(&timeline.sampling, &timeline.loading, log);
+        // The next wake counts from before this look at the clock, so that no stall can fall between the two.
+        let now = log.now();
         timeline.note_stall(next_due, log);
         if timeline.is_over() {
             break;
         }
-        next_due = timeline.next_due(log.now());
+        next_due = timeline.next_due(now);
         tokio::select! {
             biased;
             outcome = &mut interrupted, if !is_interrupted => {

@@ -52,7 +52,7 @@ pub fn diagnose(report: &Recorded) -> String {
     };
     let advice = Advice::new(result, report.foreign_tool.is_some(), &subjects);
     let remedies =
-        advice.remedies.iter().map(|each| format!("{}: {}. {}", each.lead, each.problem, each.advice));
+        advice.remedies.iter().map(|each| format!("{}: {}. {}", each.lead(), each.problem, each.advice));
     let sections = [
         ("Left behind", left_behind(result)),
         ("Faults", result.fault_log.iter().map(|each| fault(each, report.foreign_tool)).collect()),

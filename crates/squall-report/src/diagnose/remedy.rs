@@ -1,10 +1,9 @@
 //! The usual remedies. Each needs a fault that landed and a symptom that was seen while it was on, or a harm that
 //! speaks for itself, such as a lost write.
 
-use squall_core::condition::Metric;
-use squall_core::event::Symptom;
+use std::ops::Range;
+
 use squall_core::fault::{Impact, Reversal};
-use squall_core::outline::Phase;
 use squall_core::result::{FaultResult, RunResult, ServiceState, Verdict};
 use squall_core::words::quote;
 use squall_core::writes::LedgerResult;
@@ -13,62 +12,102 @@ use super::RETRYING;
 use super::symptoms::{self, Symptoms};
 use crate::recorded::Subject;
 
+/// How long two faults may overlap, in seconds, while one only takes over from the other.
+const HANDOVER_S: f64 = 0.25;
+
 /// One thing to fix.
 pub(crate) struct Remedy {
-    /// What it is about, as in "For `slow`".
-    pub(crate) lead: String,
+    /// What it is about, such as "`slow`" or "probe `sums`".
+    causes: Vec<String>,
+    /// Whether the symptom is known to come from each of `causes`. It is not where faults were on together.
+    is_certain: bool,
     /// What went wrong, as a sentence without its capital and its full stop.
     pub(crate) problem: &'static str,
     pub(crate) advice: &'static str,
 }
 
+impl Remedy {
+    /// What it is about, as in "For `slow`".
+    pub(crate) fn lead(&self) -> String {
+        match self.is_certain {
+            true => format!("For {}", self.causes.join(" and ")),
+            false => format!("If {} was the cause", self.causes.join(" or ")),
+        }
+    }
+}
+
 /// Whether a remedy applies, its problem and its advice.
 type Rule = (bool, &'static str, &'static str);
 
-fn applying(lead: String, rules: impl IntoIterator<Item = Rule>) -> impl Iterator<Item = Remedy> {
+fn applying(cause: String, rules: impl IntoIterator<Item = Rule>) -> impl Iterator<Item = Remedy> {
     let rules = rules.into_iter().filter(|(applies, ..)| *applies);
-    rules.map(move |(_, problem, advice)| Remedy { lead: lead.clone(), problem, advice })
+    rules.map(move |(_, problem, advice)| Remedy {
+        causes: vec![cause.clone()],
+        is_certain: true,
+        problem,
+        advice,
+    })
 }
 
-/// Lasting harm comes first, and then the faults that the verdict suspects.
+/// Lasting harm comes first, and then the faults that the verdict suspects. No remedy is given twice.
 ///
 /// `is_foreign` says that another tool wrote the report, so that it is unknown which faults landed.
 pub(crate) fn all(result: &RunResult, is_foreign: bool, subjects: &[Subject]) -> Vec<Remedy> {
     let is_violated = result.verdict == Verdict::Violated;
     let mut remedies = if is_violated { of_lasting_harm(result, subjects) } else { Vec::new() };
     let was_duplicated = is_violated && result.ledgers.iter().any(has_duplicates);
+    let is_suspect = |fault: &FaultResult| {
+        is_violated && result.suspects.as_ref().is_none_or(|suspects| suspects.contains(&fault.name))
+    };
+    let faults = result.fault_log.iter().filter(|fault| fault.effect.landed || is_foreign);
     let mut faults: Vec<_> =
-        result.fault_log.iter().filter(|fault| fault.effect.landed || is_foreign).collect();
-    faults.sort_by_key(|fault| !result.suspects.contains(&fault.name));
-    for fault in faults {
-        let Some(start) = fault.start_s else { continue };
-        let end = fault.end_s.filter(|_| fault.reversal != Reversal::Irreversible).unwrap_or(f64::INFINITY);
-        // In a run that held, the symptoms are ones that the scenario accepts.
-        let mut seen = Symptoms::default();
-        if is_violated && !broke_only_before(result) {
-            seen = symptoms::within(&(start..end), subjects, result);
-            match result.command.as_ref().and_then(|end| end.symptom) {
-                Some(Symptom::Hangs) => seen.timed_out = true,
-                Some(Symptom::Fails | Symptom::Crashes) => seen.failed = true,
-                None => {}
-            }
-            seen.stayed_down |= result
-                .hypotheses
-                .iter()
-                .any(|each| each.metric == Metric::Recovery && each.worst.has_failed());
-        }
-        let name = quote(&fault.name);
-        let lead =
-            if fault.effect.landed { format!("For {name}") } else { format!("If {name} was the cause") };
-        remedies.extend(applying(lead, of_fault(fault, seen, was_duplicated)));
+        faults.filter_map(|fault| Some((fault, time_of(fault)?, is_suspect(fault)))).collect();
+    faults.sort_by_key(|(.., is_suspect)| !is_suspect);
+    for (fault, time, is_suspect) in &faults {
+        // The scenario accepts the symptoms of a fault that is no suspect.
+        let seen = if *is_suspect { symptoms::within(time, subjects, result) } else { Symptoms::default() };
+        let shared = |other: &Range<f64>| other.end.min(time.end) - other.start.max(time.start);
+        let together =
+            faults.iter().filter(|(_, other, is_suspect)| *is_suspect && shared(other) > HANDOVER_S);
+        let is_certain = fault.effect.landed && together.count() <= 1;
+        let of_the_fault = applying(quote(&fault.name), of_fault(fault, seen, was_duplicated));
+        remedies.extend(of_the_fault.map(|remedy| Remedy { is_certain, ..remedy }));
     }
-    remedies
+    remedies.extend(of_the_baseline(result).filter(|_| is_violated));
+    merged(remedies)
 }
 
-/// Whether only hypotheses on the baseline failed, so that the scenario accepts what the faults did.
-fn broke_only_before(result: &RunResult) -> bool {
-    let mut failed = result.hypotheses.iter().filter(|each| each.worst.has_failed()).peekable();
-    result.suspects.is_empty() && failed.peek().is_some() && failed.all(|each| each.phase == Phase::Steady)
+/// When a fault may have done harm, in seconds. What has no undo does not end.
+fn time_of(fault: &FaultResult) -> Option<Range<f64>> {
+    Some(
+        fault.start_s?
+            ..fault.end_s.filter(|_| fault.reversal != Reversal::Irreversible).unwrap_or(f64::INFINITY),
+    )
+}
+
+fn merged(remedies: Vec<Remedy>) -> Vec<Remedy> {
+    let mut distinct: Vec<Remedy> = Vec::new();
+    for remedy in remedies {
+        match distinct.iter_mut().find(|earlier| earlier.problem == remedy.problem) {
+            Some(earlier) => {
+                earlier.is_certain &= remedy.is_certain;
+                earlier.causes.extend(remedy.causes);
+            }
+            None => distinct.push(remedy),
+        }
+    }
+    distinct
+}
+
+fn of_the_baseline(result: &RunResult) -> impl Iterator<Item = Remedy> {
+    result.hypotheses.iter().flat_map(|hypothesis| {
+        let rule = (
+            hypothesis.findings.iter().any(|finding| finding.failed_in_baseline),
+            "the limit was broken with no fault at all",
+            "Bring the service within it first, or judge the change from the baseline, as `p95 < +300ms` does.",
+        );
+        applying(format!("hypothesis {}", quote(&hypothesis.name)), [rule])
+    })
 }
 
 fn of_lasting_harm(result: &RunResult, subjects: &[Subject]) -> Vec<Remedy> {
@@ -78,7 +117,7 @@ fn of_lasting_harm(result: &RunResult, subjects: &[Subject]) -> Vec<Remedy> {
             "the service died",
             "Handle the error where the call is made, so that one failed call cannot end the process.",
         );
-        applying(format!("For service {}", quote(&service.name)), [rule])
+        applying(format!("service {}", quote(&service.name)), [rule])
     });
     // A closing probe says something of the data only if other probes show that the system was answering.
     let is_answering = symptoms::all_ended_healthy(subjects, result);
@@ -95,7 +134,7 @@ fn of_lasting_harm(result: &RunResult, subjects: &[Subject]) -> Vec<Remedy> {
                 "Check that it comes back by itself: that it is restarted, and that it connects to its dependencies again.",
             ),
         ];
-        applying(format!("For probe {}", quote(&probe.name)), rules)
+        applying(format!("probe {}", quote(&probe.name)), rules)
     });
     let targets = result.fault_log.iter().flat_map(|fault| {
         let rule = (
@@ -103,7 +142,7 @@ fn of_lasting_harm(result: &RunResult, subjects: &[Subject]) -> Vec<Remedy> {
             "what the fault struck did not come back",
             "Check what should restart or replace it, and what keeps the new one from becoming ready.",
         );
-        applying(format!("For {}", quote(&fault.name)), [rule])
+        applying(quote(&fault.name), [rule])
     });
     result.ledgers.iter().flat_map(of_ledger).chain(services).chain(closing).chain(targets).collect()
 }
@@ -125,7 +164,7 @@ fn of_ledger(ledger: &LedgerResult) -> impl Iterator<Item = Remedy> {
             "Send the same idempotency key with every retry, or let a unique constraint refuse the second copy.",
         ),
     ];
-    applying(format!("For {}", ledger.writer), rules)
+    applying(ledger.writer.clone(), rules)
 }
 
 /// `was_duplicated` says that a ledger has proved a double write, so that there is no need to suspect one.
@@ -198,7 +237,7 @@ fn of_fault(fault: &FaultResult, seen: Symptoms, was_duplicated: bool) -> impl I
             "Handle failed writes, keep logs and temporary files on a volume of their own, and alert on free space.",
         ),
         (
-            seen.stayed_down && suffered && impact != Impact::Kills,
+            seen.stayed_down && impact != Impact::Kills,
             "the failures outlasted the fault",
             "Look for dead pooled connections, a breaker that stays open, or a backlog.",
         ),

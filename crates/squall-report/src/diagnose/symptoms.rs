@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use squall_core::condition::Metric;
+use squall_core::event::Symptom;
 use squall_core::outline::Phase;
-use squall_core::result::{Figures, RunResult};
+use squall_core::result::{Figures, Finding, RunResult};
 use squall_core::words::count;
 
 use crate::recorded::{Source, Subject};
@@ -70,7 +72,25 @@ pub(super) fn all_ended_healthy(subjects: &[Subject], result: &RunResult) -> boo
     last.peek().is_some() && last.all(|moment| moment.failed == 0)
 }
 
-/// `window` is in seconds since the start of the run.
+/// Whether hypotheses on speed, or else on failures, judge the subject and a fault broke none of them.
+fn is_tolerated(subject: &Subject, result: &RunResult, is_speed: bool) -> bool {
+    let name = match subject.source {
+        Source::Probe(name) => name,
+        Source::Load => squall_core::load::NAME,
+        Source::Pooled => return false,
+    };
+    let counts_failures = |metric| matches!(metric, Metric::ErrorRate | Metric::Availability);
+    let hypotheses = result.hypotheses.iter().filter(|each| {
+        each.phase == Phase::Inject
+            && if is_speed { each.metric.is_speed() } else { counts_failures(each.metric) }
+    });
+    let findings = hypotheses.flat_map(|hypothesis| &hypothesis.findings);
+    let mut findings = findings.filter(|finding| finding.probe.as_deref() == Some(name)).peekable();
+    // An abort ends the run before its hypotheses have seen all of the harm.
+    result.aborted.is_none() && findings.peek().is_some() && !findings.any(Finding::has_newly_failed)
+}
+
+/// The symptoms that the scenario does not tolerate. `window` is in seconds since the start of the run.
 pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResult) -> Symptoms {
     let mut seen = Symptoms::default();
     for subject in subjects {
@@ -83,12 +103,20 @@ pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResu
             part / f64::max(whole, 1.0)
         };
         let usual = before.map_or(0.0, |before| before.error_rate * 1.5);
-        seen.failed |= share(&|each| each.failed.saturating_sub(each.timed_out)) > usual;
-        seen.timed_out |= share(&|each| each.timed_out) > usual;
+        let [may_be_slow, may_fail] = [true, false].map(|is_speed| is_tolerated(subject, result, is_speed));
+        seen.failed |= !may_fail && share(&|each| each.failed.saturating_sub(each.timed_out)) > usual;
+        seen.timed_out |= !(may_fail && may_be_slow) && share(&|each| each.timed_out) > usual;
         let slow = |each: &Moment| before.is_some_and(|before| is_much_slower(each.latency, before));
-        seen.slowed |= share(&|each| if slow(each) { each.samples } else { 0 }) > 0.05;
+        seen.slowed |= !may_be_slow && share(&|each| if slow(each) { each.samples } else { 0 }) > 0.05;
         seen.stayed_down |= stayed_down(subject, &all);
     }
+    match result.command.as_ref().and_then(|end| end.symptom) {
+        Some(Symptom::Hangs) => seen.timed_out = true,
+        Some(Symptom::Fails | Symptom::Crashes) => seen.failed = true,
+        None => {}
+    }
+    seen.stayed_down |=
+        result.hypotheses.iter().any(|each| each.metric == Metric::Recovery && each.worst.has_failed());
     seen
 }
 

@@ -107,21 +107,19 @@ impl Body<'_> {
     }
 
     /// The faults that the heading of a violated run names.
-    fn suspects(&self) -> String {
-        let names: Vec<String> = self.result.suspects.iter().map(|name| quote(name)).collect();
-        format!("{} {}", if names.len() == 1 { "fault" } else { "faults" }, names.join(", "))
+    fn suspects(&self) -> Option<String> {
+        let names: Vec<String> = self.result.suspects.iter().flatten().map(|name| quote(name)).collect();
+        let noun = if names.len() == 1 { "fault" } else { "faults" };
+        (!names.is_empty()).then(|| format!("{noun} {}", names.join(", ")))
     }
 
     /// The labels and figures under the verdict.
-    fn headline(&self) -> [(&'static str, String); 4] {
+    fn headline(&self) -> Vec<(&'static str, String)> {
         let result = self.result;
         let of = |part: u64, all: u64| if all == 0 { "none".to_owned() } else { format!("{part} of {all}") };
         let held = result.hypotheses.iter().filter(|each| Tone::of_finding(&each.worst) == Tone::Good);
         let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
-        let phases = || result.phases.iter().map(|phase| &phase.figures);
-        let failed = phases().map(|each| each.failed).sum();
-        let samples = phases().map(|each| each.samples).sum();
-        [
+        let mut figures = vec![
             match result.command.as_ref().filter(|_| result.hypotheses.is_empty()) {
                 Some(end) => {
                     ("The command", if end.symptom.is_some() { "failed" } else { "succeeded" }.to_owned())
@@ -129,13 +127,10 @@ impl Body<'_> {
                 None => ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
             },
             ("Faults landed", of(landed.count() as u64, result.fault_log.len() as u64)),
-            match &result.load {
-                Some(load) if load.requests > 0 => ("Load requests failed", of(load.failed, load.requests)),
-                _ if samples == 0 => ("Samples failed", "no samples".to_owned()),
-                _ => ("Samples failed", of(failed, samples)),
-            },
-            ("Duration", wording::time(result.elapsed)),
-        ]
+        ];
+        figures.extend(failure_counts(result));
+        figures.push(("Duration", wording::time(result.elapsed)));
+        figures
     }
 
     /// What follows the first line of why the run stopped, such as a service's last output.
@@ -157,6 +152,20 @@ impl Body<'_> {
     fn started(&self) -> String {
         self.result.started_at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
     }
+}
+
+/// How many of the probes' samples and of the load's requests have failed, for the headline of a report or a live page.
+fn failure_counts(result: &RunResult) -> Vec<(&'static str, String)> {
+    let phases = || result.phases.iter().map(|phase| &phase.figures);
+    let samples =
+        ("Samples failed", phases().map(|each| each.failed).sum(), phases().map(|each| each.samples).sum());
+    let has_probes = result.probe_summary.iter().any(|probe| probe.mode.repeats());
+    let load = result.load.iter().map(|load| ("Load requests failed", load.failed, load.requests));
+    let counts = (has_probes || result.load.is_none()).then_some(samples).into_iter().chain(load);
+    let text = |failed: u64, all: u64| {
+        if all == 0 { wording::NO_FIGURE.to_owned() } else { format!("{failed} of {all}") }
+    };
+    counts.map(|(label, failed, all)| (label, text(failed, all))).collect()
 }
 
 /// The findings to list for a hypothesis. One that had no probe to judge still gets a row.

@@ -1,17 +1,21 @@
 //! A violated run names its fault, and says what to fix.
 
 use squall_core::event::{CommandEnd, EventKind, RunEnd, Symptom};
-use squall_core::fault::{Effect, Reversal};
+use squall_core::fault::{Effect, Impact, Reversal};
 use squall_core::outline::Phase;
 use squall_core::output::{Excerpt, NewLine, Source};
 use squall_core::result::{RunResult, Verdict};
 use squall_report::{Recorded, diagnose, html};
 
 use crate::html::{assert_says, parse, section, text, with_class};
-use crate::runs::{Reply, Run, landed, slowed};
+use crate::runs::{Reply, Run, injecting, landed, slowed};
 
 fn diagnosis(result: RunResult) -> String {
     diagnose(&Recorded { result, foreign_tool: None })
+}
+
+fn suspects(result: &RunResult) -> &[String] {
+    result.suspects.as_ref().unwrap()
 }
 
 /// Two faults in turn, of which only the second slows the probe.
@@ -28,7 +32,7 @@ fn the_reason_and_the_heading_name_only_the_fault_under_which_it_broke() {
         result.reason,
         "Probe `checkout` had p95 300.00ms under fault `harmful`, where the hypothesis asks for < 200ms."
     );
-    assert_eq!(result.suspects, ["harmful"]);
+    assert_eq!(suspects(&result), ["harmful"]);
     let page = html(&result);
     let page = parse(&page);
     assert_eq!(text(with_class(page.root(), "suspects")[0]), "fault harmful");
@@ -41,13 +45,13 @@ fn the_reason_and_the_heading_name_only_the_fault_under_which_it_broke() {
 fn a_fault_that_did_not_land_or_had_not_begun_is_no_suspect() {
     let result = two_faults(Effect::none("no request came")).hypothesis("p95 < 200ms").judged();
     assert_says(&result.reason, &["300.00ms under fault `harmful`, which did not land, where"]);
-    assert!(result.suspects.is_empty());
+    assert!(suspects(&result).is_empty());
 
     let mut run = slowed().hypothesis("p95 < 5ms");
     run.outline.hypotheses[0].phase = Phase::Steady;
     let result = run.judged();
     assert_says(&result.reason, &["10.00ms before any fault, where"]);
-    assert!(result.suspects.is_empty());
+    assert!(suspects(&result).is_empty());
     assert!(!html(&result).contains("Give the call a timeout"));
 }
 
@@ -109,7 +113,7 @@ fn a_fault_is_not_blamed_for_failures_outside_its_time_or_without_having_landed(
         &result.reason,
         &["20.00% in the inject phase as a whole, but not under any one fault, where"],
     );
-    assert!(result.suspects.is_empty());
+    assert!(suspects(&result).is_empty());
 
     let idle = Effect::none("no request came");
     let result = fails_in(9.0..13.0).fault("idle", 9.0, 13.0, idle).hypothesis("error_rate < 5%").judged();
@@ -122,13 +126,13 @@ fn a_kill_stays_a_suspect_after_its_own_time() {
     let run = Run::new("killed").probe("checkout", reply).fault("slow", 3.0, 9.0, landed());
     let run = run.fault("kill", 4.0, 4.1, landed()).with(|fault| fault.reversal = Reversal::Irreversible);
     let result = run.hypothesis("error_rate < 5%").judged();
-    assert_eq!(result.suspects, ["slow", "kill"]);
+    assert_eq!(suspects(&result), ["slow", "kill"]);
     assert_says(&result.reason, &["`slow`", "`kill`"]);
 
     let run =
         slowed().fault("kill", 4.0, 4.1, landed()).with(|fault| fault.reversal = Reversal::Irreversible);
     let result = run.at(6.0, EventKind::Aborted { reason: "it hurt".into() }).judged();
-    assert_eq!(result.suspects, ["slow", "kill"]);
+    assert_eq!(suspects(&result), ["slow", "kill"]);
 }
 
 #[test]
@@ -144,4 +148,47 @@ fn a_system_that_is_down_or_a_command_that_hangs_gets_the_advice_for_that() {
     result.command = Some(CommandEnd { how, symptom, overran: false, elapsed: result.elapsed });
     let advice = diagnosis(result);
     assert!(advice.contains("Give the call a timeout") && !advice.contains("fallback"), "{advice}");
+}
+
+#[test]
+fn a_limit_that_the_baseline_broke_too_blames_no_fault() {
+    let result = slowed().hypothesis("p95 < 5ms").judged();
+    assert_says(&result.reason, &["300.00ms, and was past the limit before any fault too, where"]);
+    assert!(suspects(&result).is_empty());
+    let advice = diagnosis(result);
+    assert!(advice.contains("broken with no fault") && !advice.contains("timeout well"), "{advice}");
+}
+
+#[test]
+fn what_stayed_within_its_limit_gets_no_remedy() {
+    let reply = |at: f64| match at {
+        3.0..8.0 => Reply::Ok(100.0),
+        8.0..13.0 => Reply::Failed("status 503"),
+        _ => Reply::Ok(10.0),
+    };
+    let run = Run::new("mixed").probe("buy", reply).fault("slow", 3.0, 8.0, landed());
+    let run = run.fault("down", 8.0, 13.0, landed()).with(|fault| fault.impact = Impact::Rejects);
+    let advice = diagnosis(run.hypothesis("p95 < 1s").hypothesis("error_rate < 5%").judged());
+    assert!(
+        advice.contains("For `down`: the dependency's failure") && !advice.contains("For `slow`"),
+        "{advice}"
+    );
+}
+
+#[test]
+fn faults_that_were_on_together_share_one_remedy_that_blames_neither() {
+    let reply = |at| if injecting(at) { Reply::Failed("status 503") } else { Reply::Ok(10.0) };
+    let run =
+        Run::new("both").probe("buy", reply).fault("a", 3.0, 13.0, landed()).fault("b", 3.0, 13.0, landed());
+    let advice = diagnosis(run.hypothesis("error_rate < 5%").judged());
+    assert_says(&advice, &["If `a` or `b` was the cause: the dependency's failure"]);
+    assert_eq!(advice.matches("Answer from a fallback").count(), 1);
+}
+
+#[test]
+fn a_pass_shows_its_warnings_before_its_charts() {
+    let reply = |at| if injecting(at) { Reply::TimedOut } else { Reply::Ok(10.0) };
+    let page = html(&slowed().probe("buy", reply).hypothesis("checkout.p95 < 1s").judged());
+    let place = |text| page.find(text).unwrap();
+    assert!(place("where no hypothesis judges it") < place("<h2>What happened"));
 }

@@ -346,14 +346,17 @@ fn writes_are_read_back_after_a_command_that_ends_the_faults() {
     Sandbox::new()
         .run(&scenario(&format!("{fault}\n{DOUBLING_COMMAND}\n{command}")), &["--yes"])
         .exits(3)
-        .says("duplicated, where");
+        .says("duplicated under fault `f`, where");
 }
 
 #[test]
 fn an_inherited_read_back_runs_in_the_folder_of_its_own_file() {
     let sandbox = Sandbox::new();
     sandbox.write("base/base.yaml", scenario(&format!("{FAULT}\n{DOUBLING_COMMAND}")));
-    sandbox.run("extends: base/base.yaml\nmetadata: {name: heir}", &[]).exits(3).says("duplicated, where");
+    sandbox
+        .run("extends: base/base.yaml\nmetadata: {name: heir}", &[])
+        .exits(3)
+        .says("duplicated under fault `f`, where");
 }
 
 #[test]

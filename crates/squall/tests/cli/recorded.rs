@@ -45,7 +45,10 @@ fn the_text_of_the_html_report() {
     let transcript = transcript!();
     let sandbox = with_journal();
     let block_end = Regex::new(r"</(h\d|p|li|tr|dd|title|summary|figcaption|figure)>").unwrap();
-    let markup = Regex::new(r"(?s)<style>.*?</style>|<svg.*?</svg>|<[^>]*>").unwrap();
+    let markup = Regex::new(
+        r"(?s)<style>.*?</style>|<script.*?</script>|<template.*?</template>|<svg.*?</svg>|<[^>]*>",
+    )
+    .unwrap();
     for id in runs(&sandbox) {
         sandbox.squall(&["report", &id]).exits(0);
         let page =
