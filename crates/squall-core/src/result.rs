@@ -418,6 +418,21 @@ pub struct Point {
     pub availability: f64,
     pub rps: f64,
     pub phase: Phase,
+    /// The same second for each probe that began a sample in it, since a frequent probe can hide a slow one above.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<ProbePoint>,
+}
+
+/// One second of one probe.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbePoint {
+    /// The probe's place in `probe_summary`.
+    pub probe: usize,
+    pub p95_ms: f64,
+    pub p99_ms: f64,
+    pub error_rate: f64,
+    pub rps: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

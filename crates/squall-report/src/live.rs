@@ -15,11 +15,14 @@ pub struct Live {
     /// How long the run's phases should take together.
     pub planned_s: f64,
     pub phases: Vec<(Phase, f64)>,
+    /// When the last phase ended. Closing probes, read-backs and the undo may follow.
+    pub phases_ended_s: Option<f64>,
     pub faults: Vec<Fault>,
+    pub probes: Vec<Probe>,
     pub hypotheses: Vec<String>,
     /// The run's start, phases, samples and load as the engine logged them. It is empty if the stream has only points.
     pub log: Vec<Event>,
-    /// Whether events are missing, so that a total would be wrong.
+    /// Whether samples or buckets are missing, so that a total would be wrong.
     pub has_gaps: bool,
     pub backlogs: Vec<Backlog>,
     /// All probes together.
@@ -36,15 +39,31 @@ impl Live {
         judge(&self.log)
     }
 
+    /// Whether the stream's points give only all probes together, as those of other tools do.
+    pub(crate) fn is_pooled(&self) -> bool {
+        !self.points.is_empty() && self.probes.iter().all(|probe| probe.points.is_empty())
+    }
+
     /// Gives a streamed report its samples back, if the stream has brought all of them.
     pub fn restore_samples(&self, report: &mut RunResult) {
         let taken = report.probe_summary.iter().map(|probe| probe.samples).fold(0, u64::saturating_add);
+        // A very long name has been cut.
+        let names = report.probe_summary.iter().map(|probe| &probe.name);
         if report.probes.is_empty()
+            && names.eq(self.probes.iter().map(|probe| &probe.name))
             && let Some(seen) = self.so_far().filter(|seen| seen.probes.len() as u64 == taken)
         {
             report.probes = seen.probes;
         }
     }
+}
+
+pub struct Probe {
+    pub name: String,
+    pub target: String,
+    /// Whether it is known to sample during the phases.
+    pub is_charted: bool,
+    pub points: Vec<Point>,
 }
 
 #[derive(Default)]
@@ -64,6 +83,7 @@ pub struct Fault {
 pub struct Point {
     pub offset_s: f64,
     pub p95_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
     pub error_rate: f64,
     pub rps: f64,
     pub requests: Option<u64>,

@@ -15,6 +15,7 @@ pub const STARTED: &str = "run.started";
 pub const FINISHED: &str = "run.finished";
 pub const FAILED: &str = "run.failed";
 pub const PHASE_CHANGED: &str = "phase.changed";
+pub const PHASES_ENDED: &str = "phases.ended";
 pub const FAULT_STARTED: &str = "fault.started";
 pub const FAULT_ENDED: &str = "fault.ended";
 pub const POINT: &str = "point";

@@ -6,6 +6,7 @@
 
 pub mod envelope;
 mod labels;
+mod measurements;
 mod payload;
 mod plan;
 mod relay;

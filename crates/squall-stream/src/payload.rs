@@ -66,7 +66,9 @@ pub(crate) enum Payload<'a> {
         end_s: Option<f64>,
         /// The counts that the figures are made from, as the journal stores them.
         #[schemars(with = "Option<AnyObject>")]
-        bucket: &'a Bucket,
+        bucket: Option<&'a Bucket>,
+        /// How many buckets the stream has had before this one.
+        before: Option<u64>,
     },
     #[serde(rename = "load.finished")]
     LoadFinished { series: Option<Vec<LoadRate>>, error: Option<String> },
@@ -82,11 +84,17 @@ pub(crate) enum Payload<'a> {
         result: Option<&'a RunResult>,
     },
     #[serde(rename = "probe.samples")]
-    Samples { groups: Vec<SampleGroup> },
+    Samples {
+        groups: Vec<SampleGroup>,
+        /// How many samples the stream has had before these.
+        before: u64,
+    },
     #[serde(rename = "requests.waiting")]
     Waiting { backlogs: Vec<Backlog> },
     #[serde(rename = "heartbeat")]
     Heartbeat {},
+    #[serde(rename = "phases.ended")]
+    PhasesEnded {},
 }
 
 /// The requests of one probe, or of the load, that have no answer yet.
@@ -134,6 +142,8 @@ pub(crate) struct RunStarted<'a> {
     pub(crate) probe_details: Option<Vec<PlannedProbe<'a>>>,
     /// The longest that the stream is silent while its run lives.
     pub(crate) heartbeat_s: Option<f64>,
+    /// Whether the stream carries `probe.samples` and the load's buckets.
+    pub(crate) detailed: Option<bool>,
     pub(crate) host: Option<&'a str>,
     pub(crate) series: Option<&'a Series>,
 }
@@ -153,7 +163,7 @@ pub(crate) struct PlannedProbe<'a> {
 fn in_published_order(schema: &mut Schema) {
     let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
     let first = ["probes", "baseline", "recover", "plannedS", "version", "scenario", "load", "runId"];
-    for name in first.into_iter().chain(["probeDetails", "heartbeatS", "host", "series"]) {
+    for name in first.into_iter().chain(["probeDetails", "heartbeatS", "detailed", "host", "series"]) {
         let last = fields.shift_remove_entry(name);
         fields.extend(last);
     }
@@ -229,6 +239,17 @@ mod promised {
         rps: f64,
         intensity: f64,
         t: Option<String>,
+        probes: Option<Vec<ProbePoint>>,
+    }
+
+    #[derive(JsonSchema)]
+    #[schemars(rename_all = "camelCase")]
+    pub(super) struct ProbePoint {
+        probe: usize,
+        p95_ms: f64,
+        p99_ms: f64,
+        error_rate: f64,
+        rps: f64,
     }
 
     #[derive(JsonSchema)]
@@ -262,7 +283,8 @@ impl<'a> Payload<'a> {
         Self::Sample { name, ok, latency_ms: milliseconds(latency), status, error }
     }
 
-    pub(crate) fn load_point(bucket: &'a Bucket) -> Self {
+    /// The bucket itself is sent only if `before` is given.
+    pub(crate) fn load_point(bucket: &'a Bucket, before: Option<u64>) -> Self {
         let figures = bucket.demand.figures(bucket.to.saturating_sub(bucket.from));
         // A load tool that reports no latencies leaves them at zero.
         let known = |latency: Duration| (!latency.is_zero()).then(|| milliseconds(latency));
@@ -276,7 +298,8 @@ impl<'a> Payload<'a> {
             requests: Some(figures.samples),
             failed: Some(figures.failed),
             end_s: Some(bucket.to.as_secs_f64()),
-            bucket,
+            bucket: before.and(Some(bucket)),
+            before,
         }
     }
 

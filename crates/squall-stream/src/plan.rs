@@ -69,6 +69,11 @@ impl StreamPlan {
         Self { options, file, ..Self::default() }
     }
 
+    /// Makes every sink get what a page needs for the whole report. They all get the same events, so as to share `seq`.
+    pub fn add_detail(&mut self) {
+        self.options.detail = true;
+    }
+
     /// Adds a destination if policy allows it. The audit log calls it `ROLE:HOST`.
     pub fn push_to(&mut self, role: &str, destination: Destination, grants: &Grants) -> Result<(), Error> {
         if grants.untrusted {
@@ -115,20 +120,28 @@ impl StreamPlan {
         let mut sinks: Vec<_> = self.shared.iter().map(|(_, sink)| sink.clone()).collect();
         sinks.extend(file.iter().map(|file| file.clone() as Arc<dyn StreamSink>));
         sinks.extend(pushes.iter().map(|push| push.clone() as Arc<dyn StreamSink>));
+        // An `auto` file is where `squall serve` looks for runs.
+        let is_for_a_page = self.file.as_deref().is_some_and(is_auto);
+        let detail = self.options.detail || self.options.samples || is_for_a_page;
         let options = StreamOptions {
+            detail,
             run_id: slot.id,
             scenario,
             series: slot.series,
-            host: Some(squall_os::host_name()),
+            host: detail.then(squall_os::host_name),
             ..self.options.clone()
         };
         RunStream { relay: (!sinks.is_empty()).then(|| Relay::start(options, sinks)), file, pushes }
     }
 }
 
+fn is_auto(file: &Path) -> bool {
+    file.as_os_str() == "auto"
+}
+
 /// Chooses one run's file. `suffix` is empty unless the command has several runs.
 fn file_target(given: &Path, run_id: Option<&str>, suffix: &str) -> FileTarget {
-    if given.as_os_str() == "auto" {
+    if is_auto(given) {
         let named = |id| FileTarget::File(Path::new(RECORDINGS).join(format!("{id}.ndjson")));
         return run_id.map_or_else(|| FileTarget::Folder(RECORDINGS.into()), named);
     }

@@ -57,7 +57,7 @@ fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>
 }
 
 fn stream(events: &[Event], samples: bool) -> Vec<Envelope> {
-    let mut translator = Translator::new(StreamOptions { samples, ..StreamOptions::default() });
+    let mut translator = Translator::new(StreamOptions { samples, detail: true, ..StreamOptions::default() });
     let mut stream: Vec<_> = events.iter().flat_map(|event| translator.translate(event)).collect();
     stream.extend(translator.abandon("gone"));
     stream
@@ -86,7 +86,7 @@ fn live_points_equal_the_reports_whatever_is_late_slow_or_skipped() {
 }
 
 #[test]
-fn a_reader_has_the_reports_samples_and_figures_unless_an_event_is_missing() {
+fn a_reader_has_the_reports_samples_and_figures_unless_samples_are_missing() {
     let mut ticks = (0..).map(|tick| Some((tick % 7, tick * 37 % 1500)));
     let mut events = log(20, 100, || ticks.next().flatten());
     for event in &mut events {
@@ -110,12 +110,59 @@ fn a_reader_has_the_reports_samples_and_figures_unless_an_event_is_missing() {
     let [seen, judged] =
         [&live.so_far().unwrap(), &report].map(|each| each.probe_summary[0].phases[0].figures.clone());
     assert!(judged.skipped > 0 && judged.failed > 0);
-    // The page shows no rate for a phase, whose end the stream does not mark.
-    assert_eq!(squall_core::result::Figures { rps: judged.rps, ..seen }, judged);
+    assert_eq!(seen, judged);
+
+    stream.retain(|event| event.kind != "point");
+    let (live, samples) = read(&stream);
+    assert!(!live.has_gaps && samples == report.probes);
 
     stream.remove(stream.iter().position(|event| event.kind == "probe.samples").unwrap());
     let (live, samples) = read(&stream);
     assert!(live.has_gaps && samples.is_empty());
+}
+
+/// A reader that has had the start of a run whose probe has this name, and then one more event.
+fn watch_after(probe: &str, kind: &str, data: serde_json::Value) -> Watch {
+    let mut first = stream(&log(2, 100, || None), false).remove(0);
+    first.data["probeDetails"][0]["name"] = probe.into();
+    first.data["load"] = json!({ "start": "steady" });
+    let mut watch = Watch::default();
+    watch.observe(&first);
+    watch.observe(&Envelope { kind: kind.into(), data, seq: 2, ..first });
+    watch
+}
+
+#[test]
+fn a_small_event_cannot_make_a_reader_hold_much() {
+    let (long, many) = ("x".repeat(10_000), vec![1; 100_000]);
+    let group = json!({ "probe": 0, "error": long, "startedNs": many, "latencyNs": many });
+    let live = watch_after(&long, "probe.samples", json!({ "before": 0, "groups": [group] })).live;
+    let samples = live.so_far().unwrap().probes;
+    let bytes: usize = samples.iter().map(|each| each.name.len() + each.error.as_ref().unwrap().len()).sum();
+    assert!(live.has_gaps && (1..64 << 20).contains(&bytes), "{bytes}");
+
+    let group = json!({ "probe": 0, "skippedNs": vec![1; 200_000], "startedNs": [1], "latencyNs": [1] });
+    let live = watch_after("api", "probe.samples", json!({ "before": 0, "groups": [group] })).live;
+    assert!(live.has_gaps && live.so_far().unwrap().probes.is_empty());
+}
+
+#[test]
+fn a_measurement_that_no_run_can_have_made_is_refused_and_leaves_a_gap() {
+    let descending: Vec<_> = (1..=500_000).rev().map(|step| [step, 1]).collect();
+    for (tally, requests) in [
+        (json!({ "requests": 2, "latencies": [[10, 1], [2000, 1]] }), 2),
+        (json!({ "requests": 2, "latencies": descending }), 0),
+        (json!({ "requests": 2, "latencies": [[10, 1], [2001, 1]] }), 0),
+        (json!({ "requests": 2, "latencies": [[10, u64::MAX], [10, u64::MAX]] }), 0),
+        (json!({ "requests": u64::MAX }), 0),
+    ] {
+        let bucket = json!({ "phase": "steady", "from": 0, "to": 1, "tally": tally });
+        let live = watch_after("api", "load.point", json!({ "before": 0, "bucket": bucket })).live;
+        assert_eq!((live.has_gaps, live.so_far().unwrap().load.unwrap().requests), (requests == 0, requests));
+    }
+    let groups = [7, 0].map(|probe| json!({ "probe": probe, "startedNs": [1], "latencyNs": [1] }));
+    let live = watch_after("api", "probe.samples", json!({ "before": 0, "groups": groups })).live;
+    assert!(live.has_gaps && live.so_far().unwrap().probes.len() == 1);
 }
 
 #[test]

@@ -15,7 +15,10 @@ const SILENCE_MS = 12_000;
 /** How often the next run is asked for, since its command may have been ended. */
 const TRIES_FOR_NEXT_RUN = 30;
 /** The elements that say how something stands now. */
-const CLAIMS = "[data-offline], .pill.running, .running .pill";
+const CLAIMS = `[data-offline], .pill.running, .running .pill, .running .answer, li.running > .quiet,
+  #standing.running .word`;
+/** The symbols that say that something is running. */
+const SIGNS = "a.running, .running > .sign";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const offline = /** @type {HTMLElement} */ (document.querySelector("#offline"));
@@ -51,8 +54,9 @@ const noted = (frame, name) => frame?.querySelector(`[data-${name}]`)?.getAttrib
 function draw() {
   const frame = /** @type {DocumentFragment} */ (frames.get(here())?.cloneNode(true));
   const isOutdated = isLost && followed === here();
-  for (const claim of isOutdated ? frame.querySelectorAll(CLAIMS) : []) {
-    claim.textContent = claim.getAttribute("data-offline") ?? "unknown";
+  for (const claim of isOutdated ? frame.querySelectorAll(`${CLAIMS}, ${SIGNS}`) : []) {
+    claim.textContent = claim.getAttribute("data-offline") ?? (claim.matches(SIGNS) ? "?" : "unknown");
+    claim.removeAttribute("title");
   }
   for (const link of frame.querySelectorAll("a[hidden]")) {
     link.toggleAttribute("hidden", !frames.has(link.getAttribute("href") ?? ""));
@@ -80,7 +84,7 @@ function schedule(action, milliseconds) {
 function receive(path, { type, data }) {
   const frame = parse(data);
   // Until the next run begins, its page only says that it is missing.
-  if (ended && noted(frame, "title") === undefined) {
+  if (ended && !frame.querySelector("#run")) {
     return lose();
   }
   frames.set(path, frame);

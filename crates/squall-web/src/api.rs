@@ -21,6 +21,10 @@ use crate::state::AppState;
 use crate::store::{RunSummary, StreamStatus};
 use squall_stream::envelope::FINISHED;
 
+/// Ends the id of an event that was made from the journal. A recording of the same run numbers its events differently,
+/// so a client that began with the journal must resume with it.
+const JOURNAL_MARK: &str = "-journal";
+
 type QueryPairs = Query<Vec<(String, String)>>;
 
 /// The answer of `/v1/health`.
@@ -107,7 +111,9 @@ async fn events(
 ) -> Result<Response, ApiError> {
     let asked = |name: &str| query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
     let after = headers.get("last-event-id").and_then(|value| value.to_str().ok()).or(asked("after"));
-    let after: u64 = after.map_or(Ok(0), |after| {
+    let in_journal = after.and_then(|after| after.trim().strip_suffix(JOURNAL_MARK));
+    let resumes_journal = in_journal.is_some();
+    let after: u64 = in_journal.or(after).map_or(Ok(0), |after| {
         after
             .trim()
             .parse()
@@ -117,8 +123,13 @@ async fn events(
     let speed = speed.map(|speed| speed.ok_or(ApiError::bad_request("`speed` is 0 or more"))).transpose()?;
 
     let permit = state.follower_permit()?;
-    let mut follower = Follower::open(&state, id).await?;
-    let pace = follower.pace.take().map(|pace| Pace { speed: speed.unwrap_or(pace.speed), ..pace });
+    let opening = state.run_blocking(move |state| {
+        state.site.open_among(&id, |source| source.is_journal() || !resumes_journal)
+    });
+    let (source, cursor) = opening.await?;
+    let mark = if source.is_journal() { JOURNAL_MARK } else { "" };
+    let mut follower = Follower::new(cursor, None);
+    let pace = state.site.pace.map(|pace| Pace { speed: speed.unwrap_or(pace.speed), ..pace });
     let first = loop {
         match follower.step().await {
             Step::Event(event) if event.seq <= after => {}
@@ -140,7 +151,8 @@ async fn events(
                 }
             }
             let event = next?;
-            let event = Event::default().id(event.seq.to_string()).event(&event.kind).data(event.to_line());
+            let event =
+                Event::default().id(format!("{}{mark}", event.seq)).event(&event.kind).data(event.to_line());
             Some((Ok::<_, Infallible>(event), (follower, None, permit)))
         },
     );

@@ -1,14 +1,12 @@
 //! Follows one run to its end, at a recording's own pace if it is a replay.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::error::ApiError;
 use crate::pace::Pace;
-use crate::state::{AppState, blocking};
+use crate::state::blocking;
 use crate::store::{Batch, Cursor};
 use squall_stream::envelope::Envelope;
 
@@ -33,9 +31,8 @@ pub(super) enum Step {
 }
 
 impl Follower {
-    pub(super) async fn open(state: &Arc<AppState>, id: String) -> Result<Self, ApiError> {
-        let (_, cursor) = state.run_blocking(move |state| state.site.open(&id)).await?;
-        Ok(Self { cursor: Some(cursor), ready: VecDeque::new(), clock: None, pace: state.site.pace })
+    pub(super) fn new(cursor: Box<dyn Cursor>, pace: Option<Pace>) -> Self {
+        Self { cursor: Some(cursor), ready: VecDeque::new(), clock: None, pace }
     }
 
     /// Takes the next event without waiting for it.

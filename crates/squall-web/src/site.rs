@@ -127,7 +127,16 @@ impl Site {
 
     /// Opens a run in the first source that has it.
     pub(crate) fn open(&self, id: &str) -> Result<OpenedRun, ApiError> {
-        let found = self.sources.iter().find_map(|source| Some((source.clone(), source.open(id)?)));
+        self.open_among(id, |_| true)
+    }
+
+    pub(crate) fn open_among(
+        &self,
+        id: &str,
+        is_wanted: impl Fn(&dyn RunSource) -> bool,
+    ) -> Result<OpenedRun, ApiError> {
+        let mut sources = self.sources.iter().filter(|source| is_wanted(source.as_ref()));
+        let found = sources.find_map(|source| Some((source.clone(), source.open(id)?)));
         found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("there is no run {}", quote(id))))
     }
 

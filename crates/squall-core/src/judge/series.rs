@@ -6,7 +6,7 @@ use super::record::Record;
 use super::samples::{Samples, Tick};
 use crate::event::Sample;
 use crate::outline::Phase;
-use crate::result::Point;
+use crate::result::{Point, ProbePoint};
 
 const BUCKET: Duration = Duration::from_secs(1);
 
@@ -27,8 +27,23 @@ pub(super) fn points(record: &Record) -> Vec<Point> {
         .map(|samples| {
             let from = Duration::from_secs(samples[0].started.as_secs());
             let span = (from + BUCKET).min(last.end).saturating_sub(from.max(first.start));
-            let ticks = samples.iter().copied().map(Tick::own).collect();
-            let figures = Samples { ticks, span, rules: record.outline().rules }.figures();
+            let figures_of = |samples: &[&Sample]| {
+                let ticks = samples.iter().copied().map(Tick::own).collect();
+                Samples { ticks, span, rules: record.outline().rules }.figures()
+            };
+            let figures = figures_of(samples);
+            let mut by_probe = samples.to_vec();
+            by_probe.sort_by_key(|sample| sample.probe);
+            let probes = by_probe.chunk_by(|one, next| one.probe == next.probe).map(|own| {
+                let figures = figures_of(own);
+                ProbePoint {
+                    probe: own[0].probe,
+                    p95_ms: figures.p95.as_micros() as f64 / 1e3,
+                    p99_ms: figures.p99.as_micros() as f64 / 1e3,
+                    error_rate: figures.error_rate,
+                    rps: figures.rps,
+                }
+            });
             Point {
                 t: record.timestamp(from),
                 offset_s: from.as_secs_f64(),
@@ -38,6 +53,7 @@ pub(super) fn points(record: &Record) -> Vec<Point> {
                 availability: figures.availability,
                 rps: figures.rps,
                 phase: record.phase_at(from),
+                probes: probes.collect(),
             }
         })
         .collect()

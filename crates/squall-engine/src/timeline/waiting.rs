@@ -13,8 +13,10 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    /// When requests were last logged as waiting, unless they have been answered since.
+    /// When requests were last logged as waiting.
     logged: Option<Duration>,
+    /// Whether the log still says so.
+    is_open: bool,
 }
 
 impl Waiting {
@@ -22,12 +24,12 @@ impl Waiting {
         let now = log.now();
         let all = sampling.backlogs().chain(loading.backlog(log));
         let backlogs: Vec<_> = all.filter(|backlog| backlog.since + LONG_WAIT <= now).collect();
-        let is_due = match self.logged {
-            None => !backlogs.is_empty(),
-            Some(logged) => logged + LONG_WAIT <= now || backlogs.is_empty(),
-        };
-        if is_due {
-            self.logged = (!backlogs.is_empty()).then_some(now);
+        if backlogs.is_empty() {
+            if std::mem::take(&mut self.is_open) {
+                log.emit(EventKind::Waiting { backlogs });
+            }
+        } else if self.logged.is_none_or(|logged| logged + LONG_WAIT <= now) {
+            (self.logged, self.is_open) = (Some(now), true);
             log.emit(EventKind::Waiting { backlogs });
         }
     }

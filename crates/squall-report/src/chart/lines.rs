@@ -86,8 +86,11 @@ impl LineChart {
             let points = points.iter().filter_map(|point| Some((point.offset_s + 0.5, value(point)?)));
             vec![Line { class: class.to_owned(), label: label.to_owned(), points: points.collect() }]
         };
+        let mut latency = line("line-1", "p99", |point| point.p99_ms);
+        latency.retain(|line| !line.points.is_empty());
+        latency.extend(line("line-0", "p95", |point| point.p95_ms));
         let panels = PanelPlan::of_traffic(
-            line("line-0", "p95", |point| point.p95_ms),
+            latency,
             line("line-2", "rate a second", |point| Some(point.rps)),
             line("line-bad", "errors", |point| Some(point.error_rate * 100.0)),
         );

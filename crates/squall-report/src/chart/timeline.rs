@@ -102,7 +102,12 @@ impl Timeline {
             Some(Lane { acts_once: false, span, starting: None, bars: vec![span], slope: None, name, note })
         });
         let lanes: Vec<Lane> = lanes.collect();
-        let ends = live.phases.iter().skip(1).map(|(_, from)| *from).chain([f64::MAX]);
+        let ends = live
+            .phases
+            .iter()
+            .skip(1)
+            .map(|(_, from)| *from)
+            .chain([live.phases_ended_s.unwrap_or(f64::MAX)]);
         let phases =
             live.phases.iter().zip(ends).map(|((phase, from), to)| (axis.span(*from, to), phase.label()));
         let shades = merge(lanes.iter().map(|lane| lane.span).collect());

@@ -76,23 +76,31 @@ impl Body<'_> {
         load.chain(probes).collect()
     }
 
-    /// The cards of a stream that has only points, as those of other tools have.
+    /// The cards of a stream that has only points.
     fn summed_up(&self, timeline: &Timeline) -> Vec<Card> {
-        let card = |name: &str, target: &str, points: &[Point]| {
-            let last = points.last()?;
-            let p95 =
-                last.p95_ms.map(|p95| format!(", p95 {}", wording::seconds(p95 / 1e3))).unwrap_or_default();
-            let (moment, errors) = (wording::moment(last.offset_s), wording::share(last.error_rate));
-            Some(Card {
-                name: name.to_owned(),
-                target: target.to_owned(),
-                figures: Some(format!("At {moment}: errors {errors}{p95}")),
-                waiting: None,
-                chart: LineChart::of_points(points, timeline).map(|chart| chart.to_string()),
-            })
+        let card = |name: &str, target: &str, points: &[Point], waiting| Card {
+            name: name.to_owned(),
+            target: target.to_owned(),
+            figures: points.last().map(|last| {
+                let p95 = last.p95_ms.map(|p95| format!(", p95 {}", wording::seconds(p95 / 1e3)));
+                let (moment, errors) = (wording::moment(last.offset_s), wording::share(last.error_rate));
+                format!("At {moment}: errors {errors}{}", p95.unwrap_or_default())
+            }),
+            waiting,
+            chart: LineChart::of_points(points, timeline).map(|chart| chart.to_string()),
         };
-        let load = card("load", "", &without_slivers(&self.live.load));
-        load.into_iter().chain(card("All probes", POOLED, &self.live.points)).collect()
+        let live = self.live;
+        let mut cards = vec![card("load", "", &without_slivers(&live.load), self.waiting(None))];
+        if live.is_pooled() {
+            cards.push(card("All probes", POOLED, &live.points, None));
+        } else {
+            let probes = live.probes.iter().enumerate().filter(|(_, probe)| probe.is_charted);
+            cards.extend(probes.map(|(place, probe)| {
+                card(&probe.name, &probe.target, &probe.points, self.waiting(Some(place)))
+            }));
+        }
+        cards.retain(|card| card.figures.is_some() || card.waiting.is_some());
+        cards
     }
 
     /// The figures of the present phase, which are those that the report will give if it ends now.
@@ -148,8 +156,12 @@ impl Body<'_> {
             State::Running => {
                 active.map(describe).reduce(|one, next| format!("{one} {next}")).unwrap_or_else(|| {
                     let is_over = faults.iter().all(|fault| fault.end_s.is_some());
-                    if is_over { "The faults' time is over." } else { "Waiting for a fault to start." }
-                        .to_owned()
+                    match self.live.phases_ended_s {
+                        Some(_) => "The phases are over. Squall is making its last checks, and cleaning up.",
+                        None if is_over => "The faults' time is over.",
+                        None => "Waiting for a fault to start.",
+                    }
+                    .to_owned()
                 })
             }
         }
@@ -157,7 +169,8 @@ impl Body<'_> {
 
     fn headline(&self) -> Vec<(&'static str, String)> {
         let live = self.live;
-        let phase = live.phases.last().map_or("starting", |(phase, _)| phase.label()).to_owned();
+        let phase = live.phases.last().map_or("starting", |(phase, _)| phase.label());
+        let phase = if live.phases_ended_s.is_some() { "closing" } else { phase }.to_owned();
         let labels = if self.is_running() { ["Phase", "Elapsed"] } else { ["Last phase", "Last heard at"] };
         let mut figures = vec![(labels[0], phase), (labels[1], wording::moment(live.now_s.floor()))];
         figures.extend(self.so_far.filter(|_| !live.has_gaps).map(failures));
@@ -167,8 +180,9 @@ impl Body<'_> {
     /// How long the oldest request has waited, or `None` if the stream cannot tell.
     fn longest_wait(&self) -> Option<String> {
         let result = self.so_far.filter(|_| self.is_running())?;
-        // An external tool reports a request only when it has ended.
-        let sees_all = result.load.iter().all(|load| load.tool == Tool::Builtin.name());
+        // An external tool reports a request only when it has ended, and so do the checks outside the phases.
+        let is_in_a_phase = !self.live.phases.is_empty() && self.live.phases_ended_s.is_none();
+        let sees_all = is_in_a_phase && result.load.iter().all(|load| load.tool == Tool::Builtin.name());
         let oldest = self.live.backlogs.iter().min_by_key(|backlog| backlog.since);
         oldest.map(|backlog| self.age(backlog)).or_else(|| sees_all.then(|| "under 1s".to_owned()))
     }

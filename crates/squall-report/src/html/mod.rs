@@ -12,6 +12,8 @@ mod probes;
 mod prose;
 pub(crate) mod script;
 
+use std::collections::HashMap;
+
 use askama::Template;
 use squall_core::event::RunEnd;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
@@ -54,7 +56,13 @@ pub fn report_html(result: &RunResult, seen: &Live) -> String {
 fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'a> {
     let timeline = Timeline::of(result);
     let points = in_place_of_samples.zip(timeline.as_ref());
-    let points_chart = points.and_then(|(seen, timeline)| LineChart::of_points(&seen.points, timeline));
+    let pooled = points.filter(|(seen, _)| seen.is_pooled());
+    let points_chart = pooled.and_then(|(seen, timeline)| LineChart::of_points(&seen.points, timeline));
+    let probe_points = points.iter().flat_map(|(seen, timeline)| {
+        let probes = result.probe_summary.iter().zip(&seen.probes);
+        probes.filter_map(|(probe, seen)| Some((&*probe.name, LineChart::of_points(&seen.points, timeline)?)))
+    });
+    let probe_points = probe_points.collect();
     let charts = timeline.as_ref().filter(|_| points_chart.is_none());
     let charts = charts.map(|timeline| ProbeChart::all(result, timeline)).unwrap_or_default();
     let load_chart = result
@@ -68,6 +76,7 @@ fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'
     Body {
         result,
         points_chart,
+        probe_points,
         load_chart,
         metric_charts,
         value_charts,
@@ -91,6 +100,8 @@ struct Page<'a> {
 struct Body<'a> {
     result: &'a RunResult,
     points_chart: Option<LineChart>,
+    /// The chart of each probe's points, by its name, for a stream without samples.
+    probe_points: HashMap<&'a str, LineChart>,
     timeline: Option<Timeline>,
     charts: Vec<(&'a ProbeSummary, Option<ProbeChart>)>,
     load_chart: Option<LineChart>,
@@ -147,6 +158,10 @@ impl Body<'_> {
         let charts = self.charts.iter().filter_map(|(_, chart)| chart.as_ref());
         charts.clone().next()?;
         Some(Legend::of(self.timeline.as_ref()?, charts))
+    }
+
+    fn points_of(&self, probe: &ProbeSummary) -> Option<&LineChart> {
+        self.probe_points.get(probe.name.as_str())
     }
 
     fn started(&self) -> String {

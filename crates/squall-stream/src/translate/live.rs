@@ -38,6 +38,9 @@ pub struct Translator {
     /// The samples that have not been sent yet.
     gathered: Vec<SampleGroup>,
     gathered_since: Duration,
+    /// How many samples and how many buckets have been sent.
+    samples_sent: u64,
+    buckets_sent: u64,
 }
 
 impl Translator {
@@ -62,7 +65,9 @@ impl Translator {
         let mut envelopes = Vec::new();
         let mut send = |payload: Payload| envelopes.push(sequencer.wrap(event.at, &payload));
         self.points.observe(event).iter().map(Payload::Point).for_each(&mut send);
-        if let EventKind::Sample(sample) = &event.kind {
+        if let EventKind::Sample(sample) = &event.kind
+            && self.options.detail
+        {
             SampleGroup::add(&mut self.gathered, sample);
         }
         let is_routine = matches!(event.kind, EventKind::Sample(_) | EventKind::LoadBucket(_));
@@ -83,10 +88,19 @@ impl Translator {
         Some(self.sequencer.as_mut()?.wrap(at, &payload))
     }
 
+    /// Returns the samples that are being held back for a later event, if there are any.
+    pub fn flush(&mut self) -> Option<Envelope> {
+        let at = self.events.last()?.at;
+        let payload = self.take_samples(at)?;
+        Some(self.sequencer.as_mut()?.wrap(at, &payload))
+    }
+
     fn take_samples(&mut self, at: Duration) -> Option<Payload<'static>> {
         self.gathered.first()?;
         self.gathered_since = at;
-        Some(Payload::Samples { groups: std::mem::take(&mut self.gathered) })
+        let (groups, before) = (std::mem::take(&mut self.gathered), self.samples_sent);
+        self.samples_sent += groups.iter().map(SampleGroup::count).sum::<u64>();
+        Some(Payload::Samples { groups, before })
     }
 
     /// Ends a stream that got no `RunEnded`. Returns nothing if the stream has ended already, or never began.
@@ -112,6 +126,7 @@ impl Translator {
         Some(match &event.kind {
             EventKind::RunStarted(start) => Payload::RunStarted(started(start, &self.options)),
             EventKind::PhaseStarted { phase } => Payload::PhaseChanged { phase: *phase },
+            EventKind::PhasesEnded => Payload::PhasesEnded {},
             EventKind::FaultStarting { fault } => {
                 self.effects.insert(*fault, None);
                 return None;
@@ -149,7 +164,10 @@ impl Translator {
                 tool: &self.outline.load.as_ref()?.tool,
                 start_offset_s: event.at.as_secs_f64(),
             },
-            EventKind::LoadBucket(bucket) => Payload::load_point(bucket),
+            EventKind::LoadBucket(bucket) => {
+                self.buckets_sent += 1;
+                Payload::load_point(bucket, self.options.detail.then_some(self.buckets_sent - 1))
+            }
             EventKind::Waiting { backlogs } => {
                 let backlogs = backlogs.iter().map(|each| Backlog {
                     probe: each.probe,
@@ -215,6 +233,7 @@ fn started<'a>(start: &'a Start, options: &'a StreamOptions) -> RunStarted<'a> {
         scenario: options.scenario.as_deref().map(scenario::masked),
         probe_details: Some(probes.collect()),
         heartbeat_s: options.heartbeat.map(|every| every.as_secs_f64()),
+        detailed: options.detail.then_some(true),
         host: options.host.as_deref(),
         series: options.series.as_ref(),
     }

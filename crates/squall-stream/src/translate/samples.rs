@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use squall_core::event::Sample;
 use squall_core::outline::Phase;
 
-/// How many bytes of an error a reader keeps, since each sample gets a copy. A report shows fewer.
-const LONGEST_ERROR: usize = 1024;
+use crate::measurements::cut_short;
 
 /// Samples of one probe that differ only in when they started and how long they took.
 #[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,11 +67,13 @@ impl SampleGroup {
         groups[place].latency_ns.push(nanos(&sample.latency));
     }
 
+    pub(crate) fn count(&self) -> u64 {
+        self.started_ns.len() as u64
+    }
+
+    /// Each sample gets a copy of the error, so a long one is cut.
     pub(crate) fn into_samples(mut self) -> impl Iterator<Item = Sample> {
-        if let Some(error) = &mut self.error {
-            let fitting = (0..=LONGEST_ERROR).rfind(|end| error.is_char_boundary(*end));
-            error.truncate(fitting.unwrap_or_default());
-        }
+        self.error = self.error.as_deref().map(cut_short);
         self.started_ns.into_iter().zip(self.latency_ns).map(move |(started, latency)| Sample {
             probe: self.probe,
             phase: self.phase,

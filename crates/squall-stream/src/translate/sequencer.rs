@@ -20,6 +20,9 @@ pub struct StreamOptions {
     pub labels: Labels,
     /// Whether every probe sample is sent, as an event and in the final report.
     pub samples: bool,
+    /// Whether the stream carries `probe.samples`, the load's buckets and `host`, from which a page draws the whole
+    /// report. Samples can hold a service's error texts, so this is off unless the user asks.
+    pub detail: bool,
     /// The scenario's text as it was written. Its secrets are masked before it is sent.
     pub scenario: Option<String>,
     /// The longest that the stream is silent, if its sender keeps a heartbeat.

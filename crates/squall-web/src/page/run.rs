@@ -78,7 +78,9 @@ impl RunView {
         let mut run = Run::default();
         run.watch.live.run_id.clone_from(&id);
         let title = format!("Run {id}");
-        let follower = Follower::open(state, id).await?;
+        let (_, mut cursor) = state.run_blocking(move |state| state.site.open(&id)).await?;
+        cursor.add_detail();
+        let follower = Follower::new(cursor, state.site.pace);
         Ok(Box::new(Self { state: state.clone(), follower, run: Some(run), last: None, drawn: None, title }))
     }
 
@@ -96,7 +98,7 @@ impl RunView {
                 (Step::Event(event), _) => run.observe(*event),
                 (_, Some(since)) => break Reach::Silence(since),
                 (Step::Waiting, None) => break Reach::Present,
-                (Step::End, None) => break Reach::End(self.last.take()),
+                (Step::End, None) => break Reach::End(self.last.clone()),
             }
         };
         let recent = self.drawn.as_ref().filter(|(_, until)| Instant::now() < *until);
@@ -178,7 +180,9 @@ impl Run {
             },
             series: Series::of(&self.start["series"], site, is_interrupted),
         };
-        (Frame { html: page.to_string(), is_final }, title)
+        // The journal is about to have the samples that the stream lacked.
+        let will_improve = lives == Some(true) && result.is_none_or(|result| result.probes.is_empty());
+        (Frame { html: page.to_string(), is_final: is_final && !will_improve }, title)
     }
 }
 

@@ -12,9 +12,8 @@ use super::{
     BATCH, Batch, Cursor, RunSource, RunSummary, SearchReport, SearchState, SearchSummary, StreamStatus,
 };
 use squall_core::Error;
-use squall_stream::Translator;
 use squall_stream::envelope::Labels;
-use squall_stream::lock;
+use squall_stream::{StreamOptions, Translator, lock};
 
 /// How long after the end of its environment a search may take to store its result.
 const CONCLUDING_LIMIT: SignedDuration = SignedDuration::from_secs(30);
@@ -65,6 +64,10 @@ impl RunSource for JournalRuns {
         let run = self.run(id)?.key;
         let translator = Translator::default();
         Some(Box::new(Reader { journal: self.0.clone(), run, seen: 0, translator }))
+    }
+
+    fn is_journal(&self) -> bool {
+        true
     }
 
     fn lives(&self, id: &str) -> Option<bool> {
@@ -189,6 +192,10 @@ struct Reader {
 }
 
 impl Cursor for Reader {
+    fn add_detail(&mut self) {
+        self.translator = Translator::new(StreamOptions { detail: true, ..StreamOptions::default() });
+    }
+
     fn read(&mut self) -> Batch {
         let journal = lock(&self.journal);
         // This is asked before the read, because a runner stores its last events before it lets go of its lock.
@@ -196,12 +203,15 @@ impl Cursor for Reader {
         let events = journal.events_after(self.run, self.seen, BATCH as u32);
         drop(journal);
         match events {
-            Ok(events) if !events.is_empty() => {
+            Ok(ref events) if !events.is_empty() => {
                 self.seen += events.len() as u32;
                 Batch::Events(events.iter().flat_map(|event| self.translator.translate(event)).collect())
             }
-            Ok(_) if lives => Batch::Waiting,
-            _ => Batch::Incomplete,
+            _ => match self.translator.flush() {
+                Some(samples) => Batch::Events(vec![samples]),
+                None if lives && events.is_ok() => Batch::Waiting,
+                None => Batch::Incomplete,
+            },
         }
     }
 }

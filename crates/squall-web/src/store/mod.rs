@@ -41,6 +41,11 @@ pub trait RunSource: Send + Sync {
     /// Opens a run at its first event. Returns `None` if there is no such run.
     fn open(&self, id: &str) -> Option<Box<dyn Cursor>>;
 
+    /// Whether this is the journal, whose streams are made afresh and so are not numbered as a run's sinks saw them.
+    fn is_journal(&self) -> bool {
+        false
+    }
+
     /// A run's result with all its samples, if this source knows more than the stream holds.
     fn full_result(&self, _id: &str) -> Option<RunResult> {
         None
@@ -55,6 +60,9 @@ pub trait RunSource: Send + Sync {
 /// A position in one run's stream.
 pub trait Cursor: Send {
     fn read(&mut self) -> Batch;
+
+    /// Asks for the samples too, as soon as they are known, if the source has a choice. Call it before the first read.
+    fn add_detail(&mut self) {}
 
     /// When the run's heartbeat was last heard, if the latest read found it overdue. Such a run may yet go on.
     fn silent_since(&self) -> Option<jiff::Timestamp> {

@@ -11,7 +11,7 @@ pub(crate) struct StreamFlags {
     /// Post the events to this URL, with the token in SQUALL_STREAM_TOKEN; repeatable [env: SQUALL_STREAM_PUSH]
     #[arg(long, value_name = "URL")]
     pub(crate) stream_push: Vec<String>,
-    /// Stream every probe sample as an event of its own too
+    /// Stream every probe sample too, which `squall serve` needs for the whole report
     #[arg(long)]
     pub(crate) stream_samples: bool,
     /// Stream the scenario too, with its credentials masked

@@ -84,6 +84,9 @@ impl Plan {
         let remote = flags.live_url.clone().or(from_environment).filter(|_| flags.veto().is_none());
         let shows_own_page = flags.live && flags.veto().is_none() && remote.is_none();
 
+        if remote.is_some() || shows_own_page {
+            self.streams.add_detail();
+        }
         if let Some(base) = remote.as_deref().map(|url| url.trim().trim_end_matches('/')) {
             self.push_to("live", &ingest_url(base)?, flags.live_url.is_none(), grants)?;
             self.view.page = Some(base.to_owned());

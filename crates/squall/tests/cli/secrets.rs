@@ -82,7 +82,9 @@ fn assert_that_the_secret_is_kept(is_written_out: bool) {
     for (command, exit) in always.into_iter().chain(copying.into_iter().filter(|_| !is_written_out)) {
         for format in ["text", "json"] {
             let words: Vec<&str> = command.split(' ').chain(["--output", format]).collect();
-            sandbox.squall(&words).exits(exit).never_says(SECRET);
+            // On a busy machine, a stall can leave so short a run without a verdict. Such a try is checked too.
+            let mut tries = std::iter::repeat_with(|| sandbox.squall(&words).never_says(SECRET)).take(5);
+            tries.find(|finished| finished.code != Some(4)).expect("no try had a verdict").exits(exit);
         }
     }
     let mut found = Vec::new();

@@ -116,7 +116,7 @@ impl Addition {
         }
         if self.length + self.lines.len() as u64 > LARGEST_FILE {
             return Err(IngestError::Conflict(format!(
-                "{id} would be over 256 MiB; stream it without samples"
+                "{id} would be over 256 MiB; push it with --stream-push alone, which sends no samples"
             )));
         }
         Ok(())

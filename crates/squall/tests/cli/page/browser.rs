@@ -42,16 +42,14 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
         tab.call(json!(["phone"]));
         tab.open(&format!("http://{address}/runs/watched"));
         tab.evaluate("window.neverReloaded = true");
-        wait_for_more_points(tab);
-        assert!(tab.text("main").contains(HOSTILE));
     }
+    wait_for_more_points(&tabs);
+    tabs.iter().for_each(|tab| assert!(tab.text("main").contains(HOSTILE)));
     drop(server);
     tabs.iter().for_each(|tab| tab.wait_for("!document.querySelector('#offline').hidden"));
     let _server = start_server(&elsewhere, &["serve", "--listen", &address]);
-    for tab in &tabs {
-        tab.wait_for("document.querySelector('#offline').hidden");
-        wait_for_more_points(tab);
-    }
+    tabs.iter().for_each(|tab| tab.wait_for("document.querySelector('#offline').hidden"));
+    wait_for_more_points(&tabs);
     is_broken.store(true, Ordering::SeqCst);
     run.finish().exits(3);
 
@@ -69,9 +67,10 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
     }
 }
 
-/// Waits until the line of the first chart has two more segments.
-fn wait_for_more_points(tab: &Tab) {
+/// Waits until the line of the first chart has two more segments in each tab.
+fn wait_for_more_points(tabs: &[Tab; 2]) {
     let segments = "document.querySelector('path.latency')?.getAttribute('d').split('L').length ?? 0";
-    let before = tab.evaluate(segments);
-    tab.wait_for(&format!("({segments}) >= {before} + 2"));
+    for (tab, before) in tabs.iter().zip(tabs.each_ref().map(|tab| tab.evaluate(segments))) {
+        tab.wait_for(&format!("({segments}) >= {before} + 2"));
+    }
 }

@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
-use super::{get, post, serve, started, wait_for_page};
-use crate::support::{Sandbox, Server, Signal, Started, Tab, free_address, proxied, scenario, signal};
+use super::{get, line, post, serve, start_server, started, wait_for_page};
+use crate::support::{
+    Sandbox, Server, Signal, Started, Tab, free_address, proxied, scenario, signal, wait_until,
+};
 
 const WORD: &str = ".verdict .word";
 const ELAPSED: &str = "parseInt(document.querySelectorAll('.headline dd')[1].innerText)";
@@ -39,10 +41,6 @@ fn highest_label(figure: usize, panel: &str) -> String {
     )
 }
 
-fn wait_for_two_seconds_on_the_clock(tab: &Tab) {
-    tab.wait_for(&format!("{ELAPSED} >= {} + 2", tab.evaluate(ELAPSED)));
-}
-
 #[test]
 #[ignore = "needs Chromium and Firefox"]
 fn a_hang_shows_as_it_lasts_and_a_hidden_tab_ends_at_the_verdict() {
@@ -66,14 +64,18 @@ fn a_hang_shows_as_it_lasts_and_a_hidden_tab_ends_at_the_verdict() {
         );
         tab.evaluate("getSelection().selectAllChildren(document.querySelector('footer code'))");
     }
+    let before = tabs[0].evaluate(ELAPSED);
     for tab in &tabs {
-        wait_for_two_seconds_on_the_clock(tab);
+        tab.wait_for(&format!("{ELAPSED} >= {before} + 2"));
         tab.wait_for(
             "[...document.querySelectorAll('.waiting')].map((pill) => pill.innerText.match(/^(\\d+) requests \
              waiting, the oldest for (\\d+)s$/)).every(([, requests, age]) => requests >= 8 && age >= 2)",
         );
         assert!(tab.text(".reason").starts_with("Fault stuck is in place"), "{}", tab.text(".reason"));
-        assert_eq!(tab.text("figure .so-far"), "No figures for inject yet");
+        // A request or two may be answered between the start of inject and the fault's landing.
+        tab.wait_for(
+            r"/^(No figures for inject yet|In inject so far: \d requests?,)/.test(document.querySelector('.so-far').innerText)",
+        );
         assert_eq!(tab.evaluate("document.title"), "Running: test · Squall");
         assert_eq!(tab.evaluate("getSelection().toString()"), "renamed");
         assert_eq!(tab.evaluate("document.activeElement == chart"), true);
@@ -222,7 +224,7 @@ fn a_server_draws_each_probe_of_a_pushed_run_and_tells_a_quiet_run_from_a_dead_o
 #[ignore = "needs Chromium and Firefox"]
 fn a_patch_keeps_what_the_reader_has_done_and_a_lost_server_ends_all_claims() {
     let sandbox = Sandbox::new();
-    let (server, address) = serve(&sandbox, &[]);
+    let (mut server, address) = serve(&sandbox, &[]);
     let script = r##"import("/patch.js").then(({ adopt, patch }) => {
         const page = (rows, note) => `<form><input name="q"><select><option>a</option><option>b</option></select></form>
             <details><summary>${note}</summary></details>
@@ -243,16 +245,64 @@ fn a_patch_keeps_what_the_reader_has_done_and_a_lost_server_ends_all_claims() {
         return [orders, one("summary").textContent, one("input").value, one("select").value, one("details").open,
             document.activeElement.textContent, getSelection().toString()];
     })"##;
-    post(&address, &started("open"));
+    let upstream = Server::healthy();
+    let yaml = proxied(&upstream.address, "http.latency", "delay: 20ms", "hypotheses: [p50 < 5s]");
+    sandbox.write("long.yaml", yaml.replace("duration: 1s", "duration: 10m"));
+    let search = sandbox.start(&["find", "long.yaml", "--vary", "fault.delay=20ms..200ms", "--yes"]);
+    let series = json!({ "name": "repeated", "series": { "number": 1, "count": 2, "next": "second" } });
+    post(&address, &line("first", 1, "run.started", series));
     let tabs = Tab::in_each_browser();
+    let open = |path: &str| tabs.iter().for_each(|tab| drop(tab.open(&format!("http://{address}{path}"))));
+
+    // The report of a run stays until the next run has begun.
+    open("/runs/first");
+    post(&address, &line("first", 2, "run.finished", json!({ "passed": true })));
     for tab in &tabs {
-        tab.open(&format!("http://{address}/"));
+        wait_until("the next run is asked for again", || {
+            assert!(!tab.text("main").contains("Not found"));
+            tab.call(json!(["requests"])).to_string().matches("/runs/second").count() >= 2
+        });
+        assert!(tab.text(WORD).contains("Passed"));
+    }
+    post(&address, &started("second"));
+    tabs.iter().for_each(|tab| tab.wait_for("location.pathname == '/runs/second'"));
+
+    let overview = wait_for_page(&address, "/", "<details");
+    open("/");
+    let choices =
+        "['#filter-verdict', '#filter-scenario', '#filter-from'].map((id) => document.querySelector(id))";
+    for tab in &tabs {
         let orders = ["w\nx\ny\nz", "z\ny", "v\ny\nz\nw"];
         assert_eq!(tab.evaluate(script), json!([orders, "run 41 ends in 2s", "typed", "b", true, "z", "41"]));
-        assert!(tab.text("main").contains("running") && tab.text("main").contains("in place"));
+        tab.evaluate(&format!(
+            "{choices}.forEach((field, place) => field.value = ['violated', 'test', '2026-01-02'][place]);
+             document.querySelector('main details').open = true"
+        ));
     }
-    drop(server);
+    post(&address, &line("third", 1, "run.started", json!({ "name": "another" })));
     for tab in &tabs {
-        tab.wait_for("!/running|in place/i.test(document.querySelector('main').innerText)");
+        tab.wait_for_text("#scenarios", "another");
+        let values = tab.evaluate(&format!("{choices}.map((field) => field.value)"));
+        assert_eq!(values, json!(["violated", "test", "2026-01-02"]));
+        assert_eq!(tab.evaluate("document.querySelector('main details').open"), true);
     }
+
+    // The filter offers `running` as a choice, which claims nothing.
+    let claims = "/running|in place|trying|●/i.test([
+        document.querySelector('main').innerText.replace(document.querySelector('#filter')?.innerText, ''),
+        ...[...document.querySelectorAll('main [title]')].map((element) => element.title)])";
+    let search_page =
+        format!("/searches/{}", overview.split("/searches/").nth(1).unwrap().split('"').next().unwrap());
+    for paths in [["/", "/runs"], ["/scenario?name=test", &search_page]] {
+        for (tab, path) in tabs.iter().zip(paths) {
+            tab.open(&format!("http://{address}{path}"));
+            tab.evaluate("document.querySelectorAll('details').forEach((list) => list.open = true)");
+            tab.wait_for(claims);
+        }
+        drop(server);
+        tabs.iter().for_each(|tab| tab.wait_for(&format!("!{claims}")));
+        server = start_server(&sandbox, &["serve", "--listen", &address]);
+    }
+    signal(search.process.pid(), Signal::INT);
+    search.finish().exits(130);
 }

@@ -1,7 +1,9 @@
 //! A run's page is its report, wherever its events come from.
 
-use super::{get, serve};
-use crate::support::{Sandbox, Server, proxied, repository};
+use super::{brief, get, post, request, serve, wait_for_page};
+use crate::support::{
+    Sandbox, Server, Signal, free_address, proxied, repository, scenario, signal, wait_until,
+};
 
 /// The part of a report from its verdict to its footer.
 fn report_in(page: &str) -> &str {
@@ -30,6 +32,87 @@ fn the_page_equals_the_saved_report_from_a_recording_the_journal_or_a_push() {
         assert_eq!(report_in(&page), report_in(&saved), "{address} {id}");
         assert!(page.contains("<title>Violated: test · Squall") && page.contains("/scenario?name=test"));
         assert!(!page.contains("squall destroy"));
+    }
+}
+
+#[test]
+fn a_plain_stream_has_no_samples_and_its_page_still_shows_the_slow_probe() {
+    let (here, elsewhere, upstream) = (Sandbox::new(), Sandbox::new(), Server::healthy());
+    let rest = format!(
+        "  - {{name: health, url: 'http://{0}/', interval: 20ms}}\n\
+         load: {{rate: 10, requests: {{url: 'http://{0}/'}}}}\nhypotheses: [p95 < 300ms]",
+        upstream.address
+    );
+    let yaml = proxied(&upstream.address, "http.latency", "delay: 800ms", &rest);
+    let yaml = yaml.replace("25ms", "1s").replace("duration: 1s", "duration: 2s");
+    here.run(&yaml, &["--stream-file", "runs/plain.ndjson", "--run-id", "plain"]).exits(3);
+    let stream = here.read("runs/plain.ndjson");
+    for private in ["probe.sample", "\"bucket\"", "\"host\""] {
+        assert!(!stream.contains(private), "{private}");
+    }
+
+    let (_remote, remote) = serve(&elsewhere, &[]);
+    let (unfinished, last) = stream.trim_end().rsplit_once('\n').unwrap();
+    let report = here.report();
+    let points = report["timeseries"].as_array().unwrap().iter();
+    let slow = points.map(|point| &point["probes"][0]).filter(|own| own["probe"] == 0);
+    assert!(slow.map(|own| own["p95Ms"].as_f64().unwrap()).any(|p95| p95 >= 800.0));
+    for (part, word) in [(unfinished, "Running"), (last, "Violated")] {
+        post(&remote, part);
+        let page = get(&remote, "/runs/plain").text();
+        assert!(page.contains(&format!("<title>{word}")) && !page.contains("All probes"), "{page}");
+        let figure = |name: &str| {
+            let figures = page.split("<figure").filter_map(|rest| rest.split("</figure>").next());
+            figures.skip(1).find(|figure| figure.contains(&format!("<h3>{name}</h3>"))).unwrap()
+        };
+        assert!(figure("health").contains("p95") && figure("load").contains("<path"));
+        let reaches_the_delay =
+            [">800ms<", ">1s<", ">1.00s<"].iter().any(|label| figure("api").contains(label));
+        assert!(reaches_the_delay, "{}", figure("api"));
+    }
+    let (_local, local) = serve(&here, &["--dir", "runs"]);
+    assert_eq!(report_in(&get(&local, "/runs/plain").text()), report_in(&here.read("report.html")));
+}
+
+#[test]
+fn a_client_that_began_with_the_journal_resumes_with_it_once_there_is_a_recording() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    sandbox.run(&brief(&upstream), &["--stream-file", "late.ndjson", "--stream-samples"]).exits(0);
+    let (_server, address) = serve(&sandbox, &[]);
+    let path = format!("/v1/runs/{}/events", sandbox.report()["runId"].as_str().unwrap());
+    let whole = get(&address, &path).text();
+    let (third, rest) = whole.splitn(3, "\n\n").last().unwrap().split_once("\n\n").unwrap();
+    let id = third.lines().next().unwrap().strip_prefix("id: ").unwrap();
+    assert_eq!(post(&address, &sandbox.read("late.ndjson")).status / 100, 2);
+    assert!(get(&address, &path).text().contains("probe.sample") && !whole.contains("probe.sample"));
+    assert_eq!(
+        request(&address, &format!("GET {path}"), &format!("Last-Event-ID: {id}\r\n"), b"").text(),
+        rest
+    );
+}
+
+#[test]
+fn the_page_has_the_journals_samples_and_says_when_the_phases_are_over() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let (_server, address) = serve(&sandbox, &[]);
+    let closing = "  - {name: last, type: cmd, mode: EOT, timeout: 5m, command: 'sleep 200'}\nhypotheses";
+    let hanging = brief(&upstream).replace("hypotheses", closing);
+    // No event follows its only sample.
+    let quiet = scenario(&format!(
+        "proxies: [{{name: dep, listen: '{}', upstream: '{1}'}}]\n\
+         faults: [{{name: idle, kind: http.latency, duration: 10m, params: {{proxy: dep, delay: 1ms}}}}]\n\
+         probes: [{{name: api, mode: on-chaos, url: 'http://{1}/', interval: 5m}}]\nhypotheses: [p50 < 5s]",
+        free_address(),
+        upstream.address
+    ));
+    for (yaml, shown) in [(hanging, "<dd>closing</dd>"), (quiet, "In inject so far: 1 sample")] {
+        let run = sandbox.start_run(&yaml, &["--yes"]);
+        let running = || get(&address, "/v1/runs?status=running").json()[0]["runId"].clone();
+        wait_until("the run is listed", || running().is_string());
+        let page = wait_for_page(&address, &format!("/runs/{}", running().as_str().unwrap()), shown);
+        assert_eq!(page.contains("The phases are over"), !page.contains("Longest open request"), "{page}");
+        signal(run.process.pid(), Signal::INT);
+        run.finish().exits(130);
     }
 }
 

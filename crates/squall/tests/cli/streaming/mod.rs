@@ -42,10 +42,19 @@ fn with_load(server: &Server) -> String {
 
 #[test]
 fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().with_env("CI", "");
     let server = Server::healthy();
     let yaml = with_load(&server).replace("duration: 1s", "duration: 2s");
-    let flags = ["--stream-file", "new/run.ndjson", "--run-id", "build-7", "--label", "env=a=b"];
+    let flags = [
+        "--stream-file",
+        "new/run.ndjson",
+        "--run-id",
+        "build-7",
+        "--label",
+        "env=a=b",
+        "--live",
+        "--no-open",
+    ];
     sandbox.run(&yaml, &flags).exits(0).never_says("stream:");
     sandbox.squall(&["stream", "validate", "new/run.ndjson"]).exits(0).never_says("no end");
     let events = parse(&sandbox.read("new/run.ndjson"));
@@ -58,7 +67,7 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
     assert_eq!(
         kinds.filter(|kind| !routine.contains(kind)).collect::<Vec<_>>().join(" "),
         "run.started phase.changed load.started phase.changed fault.started fault.ended phase.changed \
-         load.finished run.finished"
+         phases.ended load.finished run.finished"
     );
     assert_eq!(json!(data_of(&events, "point")), report["timeseries"]);
     let place = |kind: &str| events.iter().position(|event| event["type"] == kind).unwrap();
@@ -84,7 +93,7 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
     let diagnosis = sandbox.squall(&["diagnose", "report.json", "--output", "json"]).exits(0).json();
     (report["probes"], report["diagnosis"]) = (json!([]), diagnosis["text"].clone());
     assert_eq!(events.last().unwrap()["data"], report);
-    assert_eq!(sandbox.json("home/audit.log")["stream"], "file");
+    assert_eq!(sandbox.json("home/audit.log")["stream"], "file,live");
 
     let made = parse(&sandbox.squall(&["stream", "from-report", "report.json"]).exits(0).stdout);
     assert!(made.iter().all(|event| event["synthetic"] == true && event["runId"] == report["runId"]));
@@ -96,6 +105,18 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
     let samples = data_of(&parse(&sandbox.read("made.ndjson")), "probe.sample");
     assert_eq!(samples.len(), sandbox.report()["probes"].as_array().unwrap().len());
     sandbox.squall(&["stream", "from-report", "report.json", "--out", "report.json"]).exits(2);
+}
+
+#[test]
+fn requests_that_wait_are_told_of_at_most_once_a_second() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml =
+        slowed(&server, "").replace("delay: 300ms", "delay: 1s").replace("duration: 1s", "duration: 2s");
+    sandbox.run(&yaml, &TO_FILE).exits(0);
+    let events = parse(&sandbox.read("run.ndjson"));
+    let waits = events.iter().filter(|event| event["data"]["backlogs"][0].is_object());
+    let times: Vec<_> = waits.map(|event| number(&event["offsetS"])).collect();
+    assert!(times.len() as f64 <= number(&events.last().unwrap()["offsetS"]), "{times:?}");
 }
 
 #[test]
@@ -301,5 +322,5 @@ fn a_real_stream_conforms_to_the_schema() {
     sandbox.write("schema.json", sandbox.squall(&["stream", "schema"]).exits(0).stdout);
     let mut python = sandbox.command("python3");
     python.args(["-c", SCRIPT]).env("PYTHONPATH", repository().join("target/clients/mcp"));
-    sandbox.start_command(&mut python).finish().exits(0).says("11 types");
+    sandbox.start_command(&mut python).finish().exits(0).says("12 types");
 }
