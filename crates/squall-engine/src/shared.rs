@@ -164,12 +164,18 @@ impl SharedEnvironment {
             paths
                 .chain(each.statements.iter_mut().map(|each| &mut each.shape))
                 .chain(&mut each.callers)
+                .chain(each.sources.iter_mut().map(|source| &mut source.program))
                 .chain(&mut each.served_by)
         });
         for text in texts.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
             *text = self.context.redactor.redact(text);
         }
         Some(map)
+    }
+
+    /// Says whether the callers that show up from now on do so in a trial with faults.
+    pub fn set_under_fault(&self, is_under_fault: bool) {
+        self.environment.interception.set_under_fault(is_under_fault);
     }
 
     /// Who has called the scenario's intercepting proxies so far. One proxy may come several times. The names of the

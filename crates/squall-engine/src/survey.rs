@@ -63,13 +63,19 @@ pub struct Page {
 }
 
 impl SharedEnvironment {
+    /// From now on, a dependency in a stack counts as reached only if it is called again. The rates on the stack's
+    /// map count from the first such mark.
+    pub async fn mark_stack_activity(&self) {
+        self.catch_up().await;
+        self.environment.redirects.iter().for_each(|redirects| redirects.mark_activity());
+    }
+
     /// Asks for the page of each probe a few times, from a system that is already running.
     pub async fn probe_pages(&self) -> Result<Vec<Page>, Error> {
         self.await_health(ROUNDS, WARM_UP).await.map_err(|error| {
             error.context("with no fault").with_help("pass `--url` with a page that works for a GET")
         })?;
-        self.catch_up().await;
-        self.environment.redirects.iter().for_each(|redirects| redirects.mark_activity());
+        self.mark_stack_activity().await;
         let mut pages = Vec::new();
         for probe in self.traffic.iter().copied() {
             // The probe has passed, so its status is one of success.

@@ -205,6 +205,7 @@ impl Proxy {
                 + self.traffic()[0].received,
             connections: connections.load(Ordering::Relaxed),
             calls: census.get().map(Census::read).unwrap_or_default(),
+            unnamed_calls: census.get().map_or(0, Census::unnamed),
             dialect: database.dialect(),
         }
     }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use squall_core::map::{
-    Dependency, Edge, Map, Method, Route, Spared, Statement, Unseen, WireProtocol, make_unique,
+    Dependency, Edge, Map, Method, Rate, Route, Source, Spared, Statement, Unseen, WireProtocol, make_unique,
 };
 use squall_core::scenario::{Caller, Environment};
 use squall_proxy::{CallName, ProxySet};
@@ -22,6 +23,14 @@ pub(crate) struct Chart {
     names: BTreeMap<Id, String>,
     /// How active each line had been when probing began.
     marked: BTreeMap<Id, u64>,
+    /// Where the rates count from, so that they leave out the time in which the proxies moved in.
+    start: Option<Reading>,
+}
+
+/// The calls and the connections that each line had had at some moment.
+struct Reading {
+    taken: Instant,
+    totals: BTreeMap<Id, (u64, u64)>,
 }
 
 /// The calls of one caller to one destination.
@@ -53,10 +62,16 @@ fn sightings<'a>(callers: &[(&'a Lines, &'a Caller)]) -> Vec<Sighting<'a>> {
 impl Chart {
     pub(crate) fn new(environment: &Environment) -> Self {
         let taken = environment.proxies.iter().map(|proxy| proxy.name.clone()).collect();
-        Self { taken, names: BTreeMap::new(), marked: BTreeMap::new() }
+        Self { taken, names: BTreeMap::new(), marked: BTreeMap::new(), start: None }
     }
 
     pub(crate) fn mark_activity(&mut self, callers: &[(&Lines, &Caller)]) {
+        self.start.get_or_insert_with(|| {
+            let totals = sightings(callers).into_iter().map(|each| {
+                (each.id, (each.line.proxy.activity().all_calls(), each.line.tally().connections))
+            });
+            Reading { taken: Instant::now(), totals: totals.collect() }
+        });
         self.marked =
             sightings(callers).into_iter().map(|each| (each.id, each.line.proxy.activity().total)).collect();
     }
@@ -107,7 +122,11 @@ impl Chart {
         let is_grpc =
             activity.calls.keys().any(|call| matches!(call, CallName::Request { is_grpc: true, .. }));
         let protocol = if is_grpc { WireProtocol::Grpc } else { tally.protocol.unwrap_or(WireProtocol::Tcp) };
-        let calls: u64 = activity.calls.values().map(|count| count.calls).sum();
+        let calls = activity.all_calls();
+        let rate = self.start.as_ref().and_then(|start| {
+            let before = start.totals.get(id).copied().unwrap_or_default();
+            Rate::measure(calls - before.0, tally.connections.saturating_sub(before.1), start.taken.elapsed())
+        });
         Dependency {
             name: if let Key::Listed(name) = &id.1 { name.clone() } else { self.names[id].clone() },
             address: if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") },
@@ -115,10 +134,11 @@ impl Chart {
             connections: tally.connections,
             failed_connections: tally.failed,
             requests: (protocol.is_http() || calls > 0).then_some(calls),
-            rate: None,
+            rate,
             routes: Route::commonest(routes),
             statements: Statement::commonest(statements),
             callers: vec![caller.name.clone()],
+            sources: vec![Source { program: caller.name.clone(), serves: None, first_under_fault: false }],
             served_by: None,
             decrypted: false,
             spared: match id.1 {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::names::{make_unique, stem};
 use super::route::route_of;
 use super::{
-    Blind, Dependency, Map, Method, Process, Route, Spared, Statement, Unseen, WireProtocol, place_of,
+    Blind, Dependency, Map, Method, Process, Route, Source, Spared, Statement, Unseen, WireProtocol, place_of,
 };
 
 /// The most dependencies, listeners and gaps on a map.
@@ -22,6 +22,9 @@ pub struct Atlas {
     /// The entry that each address was first seen to lead to.
     by_place: HashMap<SocketAddr, usize>,
     listeners: Vec<Listener>,
+    /// The listeners on fixed ports, with those that a restart has replaced, since their calls stay on the map.
+    servers: Vec<Listener>,
+    is_under_fault: bool,
     /// Each gap, with the program that has it.
     blind: BTreeSet<(Blind, String)>,
     /// The program of each UDP socket that was bound and has shown no peer.
@@ -49,6 +52,8 @@ struct Entry {
     routes: BTreeMap<(String, String), u64>,
     statements: BTreeMap<String, u64>,
     callers: Vec<Process>,
+    /// The callers whose first call came under a fault.
+    callers_under_fault: Vec<Process>,
     server: Option<Listener>,
 }
 
@@ -69,7 +74,16 @@ impl Listener {
 }
 
 impl Atlas {
+    /// Says whether the calls from now on belong to a trial with faults.
+    pub fn set_under_fault(&mut self, is_under_fault: bool) {
+        self.is_under_fault = is_under_fault;
+    }
+
     pub fn note_listener(&mut self, listener: Listener) {
+        if !listener.is_port_random && self.servers.len() < MOST_ENTRIES && !self.servers.contains(&listener)
+        {
+            self.servers.push(listener.clone());
+        }
         // The port may have been another program's before.
         let earlier = self.by_place.get(&place_of(listener.address));
         let was_random =
@@ -107,7 +121,7 @@ impl Atlas {
     pub fn note_failure(&mut self, caller: &Process, address: SocketAddr) {
         if let Some(index) = self.entry_at(address) {
             self.entries[index].failed += 1;
-            self.entries[index].add_caller(caller);
+            self.entries[index].add_caller(caller, self.is_under_fault);
         }
     }
 
@@ -122,7 +136,7 @@ impl Atlas {
         }
         entry.server = server.or(entry.server.take());
         entry.connections += 1;
-        entry.add_caller(caller);
+        entry.add_caller(caller, self.is_under_fault);
         Some(index)
     }
 
@@ -151,7 +165,7 @@ impl Atlas {
             };
             self.entries[index].connections -= 1;
             self.entries[named].connections += 1;
-            self.entries[named].add_caller(caller);
+            self.entries[named].add_caller(caller, self.is_under_fault);
             if known.is_none() {
                 self.by_place.insert(place_of(address), named);
             }
@@ -273,17 +287,11 @@ impl Atlas {
 
     fn dependency(&self, index: usize, names: &BTreeMap<usize, String>) -> Dependency {
         let entry = &self.entries[index];
-        let name_of = |caller: &Process| {
-            let is_served = |other: &usize| {
-                *other != index
-                    && self.entries[*other]
-                        .server
-                        .as_ref()
-                        .is_some_and(|server| server.is_run_by(caller) && !server.is_port_random)
-            };
-            names.iter().find(|(other, _)| is_served(other)).map_or(&caller.program, |(_, name)| name).clone()
+        let sources = self.sources(index, names);
+        let name_of = |source: &Source| {
+            source.serves.as_ref().filter(|name| **name != names[&index]).unwrap_or(&source.program).clone()
         };
-        let callers: BTreeSet<String> = entry.callers.iter().map(name_of).collect();
+        let callers: BTreeSet<String> = sources.iter().map(name_of).collect();
         let routes = Route::commonest(entry.routes.iter().map(|((method, path), requests)| Route {
             method: method.clone(),
             path: path.clone(),
@@ -308,6 +316,7 @@ impl Atlas {
             routes,
             statements,
             callers: callers.into_iter().collect(),
+            sources,
             served_by: entry.server.as_ref().map(|server| server.process.program.clone()),
             decrypted: entry.is_decrypted,
             spared: self.why_spared(entry),
@@ -316,6 +325,25 @@ impl Atlas {
             is_reached: false,
             edge: None,
         }
+    }
+
+    fn sources(&self, index: usize, names: &BTreeMap<usize, String>) -> Vec<Source> {
+        let entry = &self.entries[index];
+        let mut sources = BTreeMap::new();
+        for caller in &entry.callers {
+            let own: Vec<_> = self.servers.iter().filter(|server| server.is_run_by(caller)).collect();
+            let is_served = |other: &Entry| {
+                let is_the_program = |server: &Listener| server.process.program == caller.program;
+                other.server.as_ref().is_some_and(is_the_program)
+                    && own.iter().any(|server| server.serves(other.address))
+            };
+            let served = names.iter().filter(|(other, _)| is_served(&self.entries[**other]));
+            let serves = served.min_by_key(|(other, _)| **other == index).map(|(_, name)| name.clone());
+            *sources.entry((caller.program.clone(), serves)).or_insert(true) &=
+                entry.callers_under_fault.contains(caller);
+        }
+        let source = |((program, serves), first_under_fault)| Source { program, serves, first_under_fault };
+        sources.into_iter().map(source).collect()
     }
 
     fn why_spared(&self, entry: &Entry) -> Option<Spared> {
@@ -381,6 +409,7 @@ impl Atlas {
             routes: BTreeMap::new(),
             statements: BTreeMap::new(),
             callers: Vec::new(),
+            callers_under_fault: Vec::new(),
             server: None,
         });
         Some(self.entries.len() - 1)
@@ -388,11 +417,12 @@ impl Atlas {
 }
 
 impl Entry {
-    fn add_caller(&mut self, caller: &Process) {
+    fn add_caller(&mut self, caller: &Process, is_under_fault: bool) {
         let is_full = self.callers.len() >= MOST_CALLERS;
         let is_known = |known: &Process| known == caller || (is_full && known.program == caller.program);
         if self.callers.len() < MOST_ENTRIES && !self.callers.iter().any(is_known) {
             self.callers.push(caller.clone());
+            self.callers_under_fault.extend(is_under_fault.then(|| caller.clone()));
         }
     }
 
@@ -467,6 +497,26 @@ mod tests {
             ]
         );
         assert_eq!(atlas.fronts().iter().map(|front| front.address.port()).collect::<Vec<_>>(), [80]);
+    }
+
+    #[test]
+    fn a_caller_is_a_server_by_its_process_and_stays_the_same_over_a_restart() {
+        let mut atlas = Atlas::default();
+        let [worker, first, second] = [2, 3, 4].map(|pid| process(pid, "shop"));
+        for (server, is_under_fault) in [(&first, false), (&second, true)] {
+            atlas.set_under_fault(is_under_fault);
+            call(&mut atlas, server, "127.0.0.1:6379", WireProtocol::Redis, None);
+            listen(&mut atlas, server, "127.0.0.1:80", false);
+            call(&mut atlas, &process(5, "test"), "127.0.0.1:80", WireProtocol::Http, None);
+        }
+        let mut earlier = atlas.draw(Method::Seccomp, &[]).dependencies.remove(0);
+        let server = Source { program: "shop".into(), serves: Some("shop".into()), first_under_fault: false };
+        assert_eq!(earlier.sources, std::slice::from_ref(&server));
+
+        call(&mut atlas, &worker, "127.0.0.1:6379", WireProtocol::Redis, None);
+        earlier.add_callers_of(&atlas.draw(Method::Seccomp, &[]).dependencies[0]);
+        let worker = Source { program: "shop".into(), serves: None, first_under_fault: true };
+        assert_eq!(earlier.sources, [server, worker]);
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod names;
 mod rate;
 mod route;
 mod server;
+mod source;
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -20,6 +21,7 @@ pub use rate::{Counted, Rate};
 pub use route::route_of;
 use serde::{Deserialize, Serialize};
 pub use server::{Edge, Server};
+pub use source::Source;
 
 const SHOWN_ROUTES: usize = 10;
 const SHOWN_STATEMENTS: usize = 50;
@@ -79,6 +81,8 @@ pub struct Dependency {
     pub statements: Vec<Statement>,
     /// The programs that call it, or their names on this map if they are dependencies themselves.
     pub callers: Vec<String>,
+    /// The callers again, with what their names do not tell.
+    pub sources: Vec<Source>,
     /// The program that serves it, if the command itself started that.
     pub served_by: Option<String>,
     /// Whether its requests were read inside TLS.
@@ -95,8 +99,28 @@ pub struct Dependency {
     #[serde(skip)]
     pub is_reached: bool,
     /// Set if its caller is a container or a pod.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub edge: Option<Edge>,
+}
+
+impl Dependency {
+    /// Adds the callers that a later map shows for the same dependency.
+    pub fn add_callers_of(&mut self, later: &Self) {
+        // A program is known as a server only once something has called it.
+        let has_become_a_server = |old: &Source| {
+            let mut same = later.sources.iter().filter(|new| new.program == old.program).peekable();
+            same.peek().is_some() && same.all(|new| new.serves.is_some() && !new.first_under_fault)
+        };
+        self.sources.retain(|old| old.serves.is_some() || !has_become_a_server(old));
+        for new in &later.sources {
+            if !self.sources.iter().any(|old| old.is_same_as(new)) {
+                self.sources.push(new.clone());
+            }
+        }
+        self.callers.extend(later.callers.iter().cloned());
+        self.callers.sort();
+        self.callers.dedup();
+    }
 }
 
 /// What stands for `dialled` in a map that was read back from a report.

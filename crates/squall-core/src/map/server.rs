@@ -27,7 +27,7 @@ impl Server {
 }
 
 /// The two ends of a dependency between containers or pods, each as a fault's `in` would name it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edge {
     pub from: Value,
     /// `None` if the dependency is outside the stack or the cluster.

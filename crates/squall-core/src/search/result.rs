@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Class, FindingId, Grade, Scale, Shape};
 use crate::event::Symptom;
-use crate::map::{Map, Rate, WireProtocol};
+use crate::map::{Map, Rate, Source, WireProtocol};
 use crate::output::{Capture, Excerpt};
 use crate::result::Verdict;
 
@@ -213,7 +213,7 @@ pub struct Traffic {
     pub address: Option<String>,
     pub protocol: WireProtocol,
     /// As on a map. They are known only for a proxy that intercepts its connections.
-    pub callers: Vec<String>,
+    pub sources: Vec<Source>,
     /// `None` if nothing reached the proxy before the first trial.
     pub rate: Option<Rate>,
 }

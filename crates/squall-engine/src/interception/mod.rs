@@ -129,6 +129,12 @@ impl Interception {
         self.0.iter().for_each(|active| active.switchboard.mark_activity());
     }
 
+    pub(crate) fn set_under_fault(&self, is_under_fault: bool) {
+        if let Some(active) = &self.0 {
+            active.switchboard.with_atlas(|atlas| atlas.set_under_fault(is_under_fault));
+        }
+    }
+
     /// How many trapped calls a signal has interrupted so far.
     pub(crate) async fn interrupted_calls(&self) -> u64 {
         match self.0.as_deref() {

@@ -17,7 +17,7 @@ pub struct Mirror {
     rules: BTreeMap<u64, Followed>,
     writes: Option<(u64, WatchedWrites)>,
     /// The calls, connections and bytes that have been reported.
-    totals: [u64; 3],
+    totals: [u64; 4],
     census: BTreeMap<CallName, CallCount>,
     shortage: Option<Shortage>,
 }
@@ -77,10 +77,16 @@ impl Mirror {
     /// What has happened since the previous report. `None` if nothing has.
     pub fn report(&mut self) -> Option<Report> {
         let shared = self.proxy.shared();
-        let totals =
-            [shared.calls.load(Relaxed), shared.connections.load(Relaxed), self.proxy.traffic()[0].received];
+        let unnamed = shared.census.get().map_or(0, |census| census.unnamed());
+        let totals = [
+            shared.calls.load(Relaxed),
+            shared.connections.load(Relaxed),
+            self.proxy.traffic()[0].received,
+            unnamed,
+        ];
         let earlier = std::mem::replace(&mut self.totals, totals);
-        let [calls, connections, received] = std::array::from_fn(|place| totals[place] - earlier[place]);
+        let [calls, connections, received, unnamed_calls] =
+            std::array::from_fn(|place| totals[place] - earlier[place]);
         let counted = shared.census.get().map(|census| census.read()).unwrap_or_default();
         let census = counted.iter().filter_map(|(name, count)| {
             let calls = count.calls - self.census.get(name).map_or(0, |earlier| earlier.calls);
@@ -99,7 +105,17 @@ impl Mirror {
             || shortage.is_some()
             || writes.is_some();
         let dialect = shared.database.dialect();
-        is_new.then_some(Report { rules, calls, connections, received, census, dialect, shortage, writes })
+        is_new.then_some(Report {
+            rules,
+            calls,
+            connections,
+            received,
+            census,
+            unnamed_calls,
+            dialect,
+            shortage,
+            writes,
+        })
     }
 }
 

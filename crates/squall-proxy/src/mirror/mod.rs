@@ -47,6 +47,8 @@ pub struct Report {
     connections: u64,
     received: u64,
     census: Vec<(CallName, CallCount)>,
+    #[serde(default)]
+    unnamed_calls: u64,
     dialect: Option<Dialect>,
     shortage: Option<Shortage>,
     /// The writes, with the key of the watch that saw them.

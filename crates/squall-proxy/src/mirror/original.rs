@@ -52,6 +52,7 @@ impl Proxy {
         shared.control.meters[0].note_received(report.received as usize);
         if let Some(census) = shared.census.get() {
             report.census.into_iter().for_each(|(name, count)| census.add(name, count));
+            census.add_unnamed(report.unnamed_calls);
         }
         report.dialect.into_iter().for_each(|dialect| shared.database.note_dialect(dialect));
         report.shortage.into_iter().for_each(|shortage| shared.quota.record(shortage.resource));

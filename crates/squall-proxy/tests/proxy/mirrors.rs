@@ -84,6 +84,22 @@ fn the_original_has_the_sum_of_its_mirrors_and_its_rule_ends_in_them() {
 }
 
 #[test]
+fn calls_beyond_the_names_that_a_census_keeps_are_still_counted() {
+    let (original, mut places) = mirrored();
+    original.start_census(|path, _| path.to_owned());
+    let _answering = original.arm(respond(200)).unwrap();
+    for (number, place) in places.iter_mut().enumerate().take(2) {
+        place.exchange(&original);
+        for route in 0..205 {
+            let request = format!("GET /{number}/{route} HTTP/1.1\r\nHost: a\r\n\r\n");
+            place.send(&request).read_through("\r\n\r\n");
+        }
+        place.exchange(&original);
+    }
+    assert_eq!((original.activity().calls.len(), original.activity().all_calls()), (200, 410));
+}
+
+#[test]
 fn times_counts_over_all_mirrors_and_follows_the_calls() {
     let (original, mut places) = mirrored();
     let twice = RequestMatch { times: Some(2), ..RequestMatch::default() };

@@ -41,6 +41,9 @@ impl Card {
             add_marks(&mut block, &node.marks, end, first_line);
             block.paragraph(FAINT, PADDING, right, &node.detail);
         }
+        let names = |nodes: &[usize]| {
+            nodes.iter().map(|from| graph.nodes[*from].name.as_str()).collect::<Vec<_>>().join(", ")
+        };
         let mut ports = Vec::new();
         for call in &node.calls {
             if !ports.is_empty() {
@@ -49,9 +52,15 @@ impl Card {
             }
             ports.push(add_call(&mut block, call));
             if !call.callers.is_empty() && (names_callers || node.calls.len() > 1) {
-                let names: Vec<&str> =
-                    call.callers.iter().map(|from| graph.nodes[*from].name.as_str()).collect();
-                block.paragraph(FAINT, PADDING, right, &format!("from {}", names.join(", ")));
+                block.paragraph(FAINT, PADDING, right, &format!("from {}", names(&call.callers)));
+            }
+            if let dashed @ [_, ..] = call.dashed_callers() {
+                block.paragraph(
+                    FAINT,
+                    PADDING,
+                    right,
+                    &format!("first called by {} under a fault", names(dashed)),
+                );
             }
             call.remarks.iter().for_each(|remark| block.paragraph(FAINT, PADDING, right, remark));
         }
@@ -70,7 +79,7 @@ fn add_call(block: &mut Block, call: &Call) -> f64 {
     let (right, middle) = (block.width - PADDING, block.height + 1.0 + ROW / 2.0);
     block.height += 1.0 + ROW;
     let mut end = call.standing.map_or(PADDING, |standing| block.chip(standing, PADDING, middle) + SPACE);
-    let is_beside = end + PLAIN.width(&call.facts) + call.marks.len() as f64 * MARK_STEP <= right;
+    let is_beside = end + PLAIN.width(&call.facts) <= right;
     if is_beside && !call.facts.is_empty() {
         block.line(PLAIN, end, middle, call.facts.clone());
         end += PLAIN.width(&call.facts);
@@ -89,7 +98,7 @@ fn add_call(block: &mut Block, call: &Call) -> f64 {
 fn add_marks(block: &mut Block, marks: &[Mark], end: f64, middle: f64) {
     let right = block.width - PADDING;
     let room = |from: f64| ((right - from) / MARK_STEP) as usize;
-    let (beside, below) = marks.split_at(room(end).min(marks.len()));
+    let (beside, below) = marks.split_at(if marks.len() <= room(end) { marks.len() } else { 0 });
     block.marks(beside, right, middle);
     if !beside.is_empty() {
         block.height = block.height.max(middle + ROW / 2.0);

@@ -34,11 +34,29 @@ pub(super) struct Call {
     pub(super) proxy: String,
     /// Indexes of nodes. It is empty if no call was seen.
     pub(super) callers: Vec<usize>,
+    /// Those of `callers` that were first seen under a fault.
+    pub(super) callers_under_fault: Vec<usize>,
     pub(super) standing: Option<Standing>,
     /// The protocol and the rate.
     pub(super) facts: String,
     pub(super) remarks: Vec<String>,
     pub(super) marks: Vec<Mark>,
+}
+
+impl Call {
+    pub(super) fn add_caller(&mut self, from: usize, is_under_fault: bool) {
+        if !self.callers.contains(&from) {
+            self.callers.push(from);
+            self.callers_under_fault.extend(is_under_fault.then_some(from));
+        } else if !is_under_fault {
+            self.callers_under_fault.retain(|other| *other != from);
+        }
+    }
+
+    /// The callers whose arrows are dashed although the dependency as a whole is no fallback.
+    pub(super) fn dashed_callers(&self) -> &[usize] {
+        if self.standing == Some(Standing::Fallback) { &[] } else { &self.callers_under_fault }
+    }
 }
 
 /// The number of a finding, from 1.
@@ -66,12 +84,16 @@ impl Graph {
     pub(super) fn arrows(&self) -> Vec<Arrow> {
         let mut arrows = Vec::new();
         for (to, node) in self.nodes.iter().enumerate() {
-            for (call, Call { callers, standing, .. }) in node.calls.iter().enumerate() {
-                arrows.extend(callers.iter().map(|from| Arrow {
+            for (call, each) in node.calls.iter().enumerate() {
+                arrows.extend(each.callers.iter().map(|from| Arrow {
                     from: *from,
                     to,
                     call,
-                    standing: *standing,
+                    standing: if each.dashed_callers().contains(from) {
+                        Some(Standing::Fallback)
+                    } else {
+                        each.standing
+                    },
                 }));
             }
         }

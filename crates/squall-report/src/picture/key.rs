@@ -78,12 +78,24 @@ fn legend(graph: &Graph, width: f64) -> Block {
     for standing in standings {
         let meaning = standing.map_or("calls that were seen, from the caller", Standing::meaning);
         let middle = row(&mut block, SAMPLE + 8.0 + chips, meaning);
-        if graph.calls().any(|call| call.standing == standing && !call.callers.is_empty()) {
+        if graph
+            .calls()
+            .any(|call| call.standing == standing && call.callers.len() > call.dashed_callers().len())
+        {
             block.arrow(standing, format!("M0 {middle}H{}", SAMPLE - HEAD), (SAMPLE, middle), 1.0);
         }
         if let Some(standing) = standing {
             block.chip(standing, SAMPLE + 8.0, middle);
         }
+    }
+    if graph.calls().any(|call| !call.dashed_callers().is_empty()) {
+        let middle = row(&mut block, SAMPLE + 8.0, "calls that were first seen under a fault");
+        block.arrow(
+            Some(Standing::Fallback),
+            format!("M0 {middle}H{}", SAMPLE - HEAD),
+            (SAMPLE, middle),
+            1.0,
+        );
     }
     block
 }

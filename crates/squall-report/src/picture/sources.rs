@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use squall_core::map::{self, Counted, Edge, Map, Method, Rate, WireProtocol};
+use squall_core::map::{self, Counted, Edge, Map, Method, Rate, Source, WireProtocol};
 use squall_core::search::{self, Exploration, FaultSite};
 use squall_core::units::format_duration;
 use squall_core::words::{count, number};
@@ -110,10 +110,11 @@ impl Graph {
             node_of_it.calls.push(mapped_call(each, graded));
         }
         for (each, (node, call)) in all.iter().zip(&places) {
-            for caller in &each.callers {
-                let server = all.iter().position(|server| serves(server, caller, each.edge.as_ref()));
-                let from = server.map_or_else(|| self.program(caller, ""), |server| places[server].0);
-                self.nodes[*node].calls[*call].callers.push(from);
+            for source in &each.sources {
+                let server = all.iter().position(|server| is_served_by(server, source, each.edge.as_ref()));
+                let from =
+                    server.map_or_else(|| self.program(&source.program, ""), |server| places[server].0);
+                self.nodes[*node].calls[*call].add_caller(from, source.first_under_fault);
             }
         }
     }
@@ -129,16 +130,16 @@ impl Graph {
         let mut has_unknown_callers = false;
         for (node, each) in graded.iter().enumerate() {
             let Some(traffic) = &each.traffic else { continue };
-            let mut callers = Vec::new();
-            for caller in &traffic.callers {
-                let server = graded.iter().position(|other| other.proxy == *caller);
-                callers.push(server.unwrap_or_else(|| self.program(caller, "")));
+            for source in &traffic.sources {
+                let server = graded.iter().position(|other| source.serves.as_ref() == Some(&other.proxy));
+                let from = server.unwrap_or_else(|| self.program(&source.program, ""));
+                self.nodes[node].calls[0].add_caller(from, source.first_under_fault);
             }
-            if callers.is_empty() {
+            if traffic.sources.is_empty() {
                 has_unknown_callers = true;
-                callers.push(self.system());
+                let from = self.system();
+                self.nodes[node].calls[0].add_caller(from, false);
             }
-            self.nodes[node].calls[0].callers = callers;
         }
         if has_unknown_callers {
             self.notes
@@ -206,13 +207,14 @@ fn short_address(name: &str, address: &str) -> String {
     port.map_or_else(|| address.to_owned(), |port| format!("port {port}"))
 }
 
-/// Whether the dependency is the caller of that name. `edge` has the ends of a call in a stack.
-fn serves(server: &map::Dependency, caller: &str, edge: Option<&Edge>) -> bool {
-    let Some(Edge { from, .. }) = edge else { return server.served_by.is_some() && server.name == caller };
+/// Whether the source of a call is the dependency's server. `edge` has the ends of a call in a stack.
+fn is_served_by(server: &map::Dependency, source: &Source, edge: Option<&Edge>) -> bool {
+    let Some(Edge { from, .. }) = edge else { return source.serves.as_ref() == Some(&server.name) };
     let Some(place) = server.edge.as_ref().and_then(|edge| edge.to.as_ref()) else { return false };
+    // A Service may select a workload's pods by other labels than the workload does.
     let namespace = from["pods"]["namespace"].as_str();
-    let is_named = host_of(server).split('.').next() == Some(caller);
-    place == from || (is_named && place["pods"]["namespace"].as_str() == namespace)
+    let is_named = host_of(server).split('.').next() == Some(&source.program);
+    place == from || (is_named && namespace.is_some() && place["pods"]["namespace"].as_str() == namespace)
 }
 
 fn graded_call(graded: &search::Dependency) -> Call {
@@ -239,9 +241,6 @@ fn mapped_call(mapped: &map::Dependency, graded: &[search::Dependency]) -> Call 
     };
     let mut call = graded.iter().find(|each| each.proxy == mapped.name).map_or_else(ungraded, graded_call);
     call.facts = facts(mapped.protocol, mapped.rate);
-    if !graded.is_empty() && mapped.rate.is_none() && mapped.connections > 0 && call.remarks.is_empty() {
-        call.remarks.push("first called during the search".to_owned());
-    }
     if mapped.failed_connections > 0 {
         call.remarks.push(format!("{} to connect failed", count(mapped.failed_connections, "attempt")));
     }

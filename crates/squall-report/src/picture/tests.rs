@@ -1,5 +1,5 @@
 use serde_json::json;
-use squall_core::map::{Counted, Dependency, Edge, Map, Method, Rate, WireProtocol};
+use squall_core::map::{Counted, Dependency, Edge, Map, Method, Rate, Source, WireProtocol};
 use squall_core::result::Verdict;
 use squall_core::search::{self, Class, Exploration, FaultSite, Finding, FindingId, Grade, Harm};
 
@@ -89,6 +89,7 @@ fn between(caller: &str, server: &str) -> Dependency {
         routes: Vec::new(),
         statements: Vec::new(),
         callers: vec![caller.to_owned()],
+        sources: vec![Source { program: caller.to_owned(), serves: None, first_under_fault: false }],
         served_by: None,
         decrypted: false,
         spared: None,
@@ -122,7 +123,8 @@ fn finding_at(sites: Vec<FaultSite>) -> Finding {
 }
 
 fn search_of_a_stack() -> Exploration {
-    let late = Dependency { rate: None, ..between("app", "replica") };
+    let mut late = Dependency { rate: None, ..between("app", "replica") };
+    late.sources[0].first_under_fault = true;
     let dependencies = vec![between("web", "app"), between("web", "db"), between("app", "db"), late];
     let spared = search::Dependency {
         spared: Some("no grant".into()),
@@ -181,12 +183,19 @@ fn a_stack_has_one_card_for_each_service_and_its_findings_where_their_faults_wer
         [
             "web > app[2]: hard[] http · 9 calls · 4.5/s []",
             "app > db[]: soft[1] http · 9 calls · 4.5/s []",
-            r#"app > replica[]: unknown[1] http ["first called during the search"]"#,
+            "app > replica[]: fallback[1] http []",
             r#"web > db[]: not tried[] http · 9 calls · 4.5/s ["no grant"]"#,
         ]
     );
     assert_eq!(graph.nodes.len(), 4);
     assert_eq!(graph.doubts, ["Not tried: 2 sets of faults."]);
+}
+
+#[test]
+fn a_search_that_is_read_back_from_its_json_has_the_same_page() {
+    let result = search_of_a_stack();
+    let stored: Exploration = serde_json::from_str(&serde_json::to_string(&result).unwrap()).unwrap();
+    assert_eq!(crate::exploration_html(&stored), crate::exploration_html(&result));
 }
 
 #[test]

@@ -28,7 +28,11 @@ pub(super) struct Reading {
 
 /// How often each call had been made by some moment.
 #[derive(Clone, Default)]
-pub(super) struct Counts(BTreeMap<Call, u64>);
+pub(super) struct Counts {
+    named: BTreeMap<Call, u64>,
+    /// The requests and statements of each proxy, with those whose names its census had no room for.
+    all: BTreeMap<String, u64>,
+}
 
 impl CallWatch {
     pub(super) fn new(proxies: Arc<ProxySet>) -> Self {
@@ -49,18 +53,21 @@ impl CallWatch {
     }
 
     pub(super) fn counts(&self) -> Counts {
-        let each = self.names.iter().flat_map(|name| {
-            let Activity { total, calls, .. } = self.activity(name);
+        let mut counts = Counts::default();
+        for name in &self.names {
+            let activity = self.activity(name);
+            counts.all.insert(name.clone(), activity.all_calls());
+            let Activity { total, calls, .. } = activity;
             let parts = calls.into_iter().map(|(call, count)| ((name.clone(), Some(call)), count.calls));
-            parts.chain([((name.clone(), None), total)])
-        });
-        Counts(each.collect())
+            counts.named.extend(parts.chain([((name.clone(), None), total)]));
+        }
+        counts
     }
 
     pub(super) fn reading(&self) -> Reading {
         let totals = self.names.iter().map(|name| {
-            let Activity { calls, connections, .. } = self.activity(name);
-            (calls.values().map(|count| count.calls).sum(), connections)
+            let activity = self.activity(name);
+            (activity.all_calls(), activity.connections)
         });
         Reading { taken: Instant::now(), totals: totals.collect() }
     }
@@ -90,17 +97,18 @@ impl CallWatch {
 impl Counts {
     /// How often the call has been made since `earlier`. For a whole proxy, that is its requests and statements
     /// together, without those that only set up a session.
-    pub(super) fn times(&self, (proxy, part): &Call, earlier: &Self) -> u64 {
-        let own = self.0.iter().filter(|((name, other), _)| {
-            name == proxy && other.is_some() && (part.is_none() || other == part)
-        });
-        own.map(|(call, now)| now - earlier.0.get(call).unwrap_or(&0)).sum()
+    pub(super) fn times(&self, call: &Call, earlier: &Self) -> u64 {
+        let count = |counts: &Self| match call {
+            (proxy, None) => counts.all.get(proxy).copied().unwrap_or(0),
+            _ => counts.named.get(call).copied().unwrap_or(0),
+        };
+        count(self).saturating_sub(count(earlier))
     }
 
     /// The calls that have been made at least `times` more often than they had at `earlier`.
     pub(super) fn more_than(&self, earlier: &Self, times: u64) -> Calls {
-        let has_grown = |(call, now): &(&Call, &u64)| **now >= earlier.0.get(call).unwrap_or(&0) + times;
-        self.0.iter().filter(has_grown).map(|(call, _)| call.clone()).collect()
+        let has_grown = |(call, now): &(&Call, &u64)| **now >= earlier.named.get(call).unwrap_or(&0) + times;
+        self.named.iter().filter(has_grown).map(|(call, _)| call.clone()).collect()
     }
 }
 

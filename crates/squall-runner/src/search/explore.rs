@@ -37,6 +37,8 @@ pub struct ExploreOptions {
     pub duration: Dur,
     /// Whether every finding counts as accepted, because the list of them is being made.
     pub accepts_all: bool,
+    /// What `squall run` needs after a finding's file, as words for a shell, each after a space.
+    pub run_flags: String,
 }
 
 /// No trial starts after this much time, or after this many trials.

@@ -62,7 +62,7 @@ pub(super) async fn conclude(
         let name = if is_taken { format!("{}-{faults}", finding.id.harm.name()) } else { faults };
         let scenario = save(&document, &finding.faults, &name).map_err(|failure| failure.at_least(exit))?;
         findings.push(Finding {
-            command: format!("squall run {}", shell_word(&scenario)),
+            command: format!("squall run {}{}", shell_word(&scenario), explore.options.run_flags),
             scenario,
             ..finding
         });

@@ -123,7 +123,7 @@ impl Laboratory {
         if self.has_external_load() {
             seen.extend(self.run_the_load().await?);
         }
-        seen.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
+        seen.extend(self.take_in_newcomers(false).await?);
         let steady = self.targets.of_calls(&steady, &self.runner);
         Ok(Start { occasional: &self.targets.of_calls(&seen, &self.runner) - &steady, steady })
     }
@@ -317,7 +317,10 @@ impl Lab for Laboratory {
             (_, None) => {}
         }
         let label = label_of(&self.catalog().names_of(set));
-        let mut ran = self.runner.run(&loaded, extent, &label, None).await?;
+        self.runner.environment().set_under_fault(true);
+        let ran = self.runner.run(&loaded, extent, &label, None).await;
+        self.runner.environment().set_under_fault(false);
+        let mut ran = ran?;
         self.stop = ran.stop.take();
 
         let is_new = self.tried.insert(set.clone());
@@ -333,8 +336,7 @@ impl Lab for Laboratory {
         let (trials_left, time_left) = budget.left(&self.runner);
         self.runner.tell(&label, pending.min(trials_left), time_left);
         let has_landed = ran.result.fault_log.iter().any(|fault| fault.effect.landed);
-        let calls = &ran.calls.calls_of_inject()
-            | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;
+        let calls = &ran.calls.calls_of_inject() | &self.take_in_newcomers(has_landed).await?;
         let called = self.targets.of_calls(&calls, &self.runner);
         Ok(Outcome { suspects: self.take_suspects(), ..self.outcome_of(set, &ran, extent, called) })
     }
@@ -357,7 +359,7 @@ impl Lab for Laboratory {
         };
         let latest = Instant::now() + 2 * self.explore.options.duration.0;
         let mut calls = self.runner.watch(until, &awaited, latest).await?;
-        calls.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
+        calls.extend(self.take_in_newcomers(false).await?);
         let called = &self.targets.of_calls(&calls, &self.runner) | excused;
         Ok(Watch { called, suspects: self.take_suspects() })
     }

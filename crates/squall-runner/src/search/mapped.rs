@@ -25,8 +25,14 @@ const CHANGES: &str = "its address seems to change from run to run";
 impl Laboratory {
     /// Has the dependencies join the search that the map now shows for the first time, and gives their calls. A command
     /// that calls a new address although no fault touched it would do so in every trial, so that may not join.
-    pub(super) async fn take_in_newcomers(&mut self, may_join: bool) -> Result<Calls> {
-        let Some(map) = self.runner.environment().map().await else { return Ok(Calls::new()) };
+    pub(super) async fn take_in_newcomers(&mut self, has_fault_landed: bool) -> Result<Calls> {
+        let Some(mut map) = self.runner.environment().map().await else { return Ok(Calls::new()) };
+        // In a stack, a new caller is a new dependency, and only the search knows when that appeared.
+        let in_a_stack = map.dependencies.iter_mut().filter(|each| each.edge.is_some());
+        in_a_stack
+            .flat_map(|each| &mut each.sources)
+            .for_each(|new| new.first_under_fault = has_fault_landed);
+        let may_join = has_fault_landed || self.experiment().command.is_none();
         let mut calls = Calls::new();
         for new in self.explore.take_in(map) {
             if !may_join {
@@ -89,6 +95,15 @@ impl Explore {
         let unseen = now.unseen.into_iter().filter(|gap| gap.kind != "signal" && !known.unseen.contains(gap));
         known.unseen.extend(unseen.collect::<Vec<_>>());
         known.complete &= known.unseen.is_empty();
+        for old in &mut known.dependencies {
+            let is_listed = proxies.iter().any(|proxy| proxy.name == old.name);
+            for new in &now.dependencies {
+                if (is_listed && new.name == old.name) || (new.address == old.address && new.edge == old.edge)
+                {
+                    old.add_callers_of(new);
+                }
+            }
+        }
         let mut joining = Vec::new();
         for mut new in
             now.dependencies.into_iter().filter(|new| !proxies.iter().any(|proxy| proxy.name == new.name))

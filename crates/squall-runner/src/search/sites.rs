@@ -1,8 +1,6 @@
 //! Tells who calls each proxy of a search, and where its faults act, for the picture of the map.
 
-use std::collections::BTreeSet;
-
-use squall_core::map::WireProtocol;
+use squall_core::map::{Source, WireProtocol};
 use squall_core::scenario::Proxy;
 use squall_core::search::{FaultSite, Lab, Traffic, Way};
 use squall_proxy::{Activity, CallName, Dialect};
@@ -26,14 +24,15 @@ impl Laboratory {
         let (environment, calls) = (self.runner.environment(), &self.runner.calls);
         let mut intercepted = environment.listed_dependencies();
         intercepted.retain(|each| each.name == proxy.name);
-        let callers = intercepted.iter().flat_map(|each| &each.callers).map(|name| environment.redact(name));
+        let redacted =
+            |source: &Source| Source { program: environment.redact(&source.program), ..source.clone() };
         let protocol =
             protocol_of(&calls.activity(&proxy.name)).or(intercepted.first().map(|each| each.protocol));
         let address = proxy.placement.into.is_none().then(|| proxy.upstream.address().to_string());
         Traffic {
             address: address.map(|address| environment.redact(&address)),
             protocol: protocol.unwrap_or(WireProtocol::Tcp),
-            callers: callers.collect::<BTreeSet<_>>().into_iter().collect(),
+            sources: intercepted.iter().flat_map(|each| &each.sources).map(redacted).collect(),
             rate: calls.rate(&proxy.name),
         }
     }

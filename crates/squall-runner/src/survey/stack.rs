@@ -1,7 +1,5 @@
 //! Watches a Compose project or some pods, which are already running, and maps the calls between them.
 
-use std::time::Instant;
-
 use squall_core::diagnostic::Origin;
 use squall_core::exit::Exit;
 use squall_core::map::Unseen;
@@ -41,10 +39,9 @@ pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stac
         "the connections that are open already are reset, so that they are made again where Squall sees them",
     ));
 
-    // Calls count from when the first proxy has moved in.
-    let began = Instant::now();
     let stage = Stage::open(&invocation, &loaded, &options.grants, 0, None).await?;
     let watching = async {
+        stage.environment.mark_stack_activity().await;
         let Some(duration) = options.duration else {
             return stage.environment.probe_pages().await.map(Nature::Serves);
         };
@@ -57,12 +54,10 @@ pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stac
         Err(interruption) => (Nature::KeepsRunning, Some(interruption)),
     };
     let map = stage.environment.map().await;
-    let watched = began.elapsed();
     let exit = stage.tear_down(interruption.as_ref().map(Failure::to_string)).await;
     let (Some(mut map), Exit::Success) = (map, exit) else {
         return Err(Failure::new(Exit::LeftBehind, "the watch could not be ended"));
     };
-    map.measure_rates(watched);
     map.complete &= unwatched.is_empty();
     map.unseen.extend(unwatched);
     Ok(Survey {

@@ -73,6 +73,8 @@ async fn search(
     invocation: &Invocation,
     reports: &SearchReports<'_>,
 ) -> CommandResult<(Exploration, Exit)> {
+    // A scenario cannot hold grants, and one that extends a file does not hold `--decrypt` either.
+    let decrypt = if args.search.file.is_some() && invocation.typed.decrypts { " --decrypt" } else { "" };
     let options = ExploreOptions {
         search: args.search.options(),
         depth: args.depth.map(usize::from),
@@ -80,6 +82,7 @@ async fn search(
         makes_own_faults: args.auto,
         duration: args.duration,
         accepts_all: args.accept,
+        run_flags: args.search.grants.for_shell() + decrypt,
     };
     // Mapping may take as long as a test suite does, so the reports' place is checked before it.
     if args.search.file.is_none() {
@@ -96,11 +99,5 @@ async fn search(
     let explore = Explore::prepare(start.into_subject(&args.search)?, options)?;
     reports.check()?;
     let mut findings = Findings { flags: &args.search, invocation, unset_secrets, saved: Vec::new() };
-    let (mut result, exit) =
-        explore.run(|document, faults, name| findings.save(document, faults, name)).await?;
-    // A scenario cannot hold grants, and one that extends a file does not hold `--decrypt` either.
-    let decrypt = if args.search.file.is_some() && invocation.typed.decrypts { " --decrypt" } else { "" };
-    let flags = args.search.grants.for_shell() + decrypt;
-    result.findings.iter_mut().for_each(|finding| finding.command += &flags);
-    Ok((result, exit))
+    explore.run(|document, faults, name| findings.save(document, faults, name)).await
 }

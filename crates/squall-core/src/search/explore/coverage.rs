@@ -191,7 +191,7 @@ impl<L: Lab> Explorer<L> {
             list(parts.map(describe)).map(|names| format!("separate faults on {names}, which are seldom called or too many")),
             list(missed.map(|candidate| quote(&catalog.candidates[candidate].name))).map(|names| format!("{names}, which touched nothing")),
             (brief || self.is_cut_short())
-                .then(|| "what some faults do if they last or follow a timeout; the search tries that only once every finding is fixed or accepted".to_owned()),
+                .then(|| "harm that takes longer to show, since some trials were kept short; the search runs them in full once every finding is fixed or accepted".to_owned()),
         ]
         .into_iter()
         .flatten()

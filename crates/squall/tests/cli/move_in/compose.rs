@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{copy_the_shop, holder, status_of};
+use crate::page::picture::{arrows_of, cards_of};
 use crate::support::{DockerLab, Sandbox, Signal, number, repository, scenario, try_signal, wait_until};
 
 const ORDER: &str = "http://127.0.0.1:8000/order";
@@ -82,6 +83,15 @@ fn one_command_maps_and_searches_the_stack() {
     assert_eq!(column(mapped, "protocol"), ["http", "postgres", "redis"]);
     assert_eq!([&mapped[0]["callers"][0], &mapped[1]["callers"][0]], ["nginx", "app"]);
     assert_eq!(column(&found["dependencies"], "grade"), ["hard", "hard", "soft"]);
+    let svg = sandbox.read("reports/explore.svg");
+    let cards = cards_of(&svg);
+    let mut names: Vec<_> = cards.iter().map(|card| card.split('|').next().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!((names, arrows_of(&svg)), (vec!["app", "nginx", "postgres", "redis"], (3, 0)));
+    // The stack is idle until it is probed, and each order is one call to the app.
+    assert_eq!(mapped[0]["rate"]["count"], mapped[0]["requests"]);
+    let stored = serde_json::from_value(found.clone()).unwrap();
+    assert_eq!(squall_report::exploration_svg(&stored), svg);
     let tried = found["trials"].to_string();
     assert!(tried.contains("redis-paused") && !tried.contains("killed"), "{tried}");
     assert!(

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{copy_the_shop, holder, status_of};
+use crate::page::picture::{arrows_of, cards_of};
 use crate::support::{Finished, Signal, Tenant, number, scenario, try_signal, wait_until};
 
 fn flags(tenant: &Tenant) -> Vec<&str> {
@@ -234,6 +235,11 @@ fn a_commit_is_lost_between_two_pods_and_the_map_names_their_services() {
     let mapped: Vec<_> =
         mapped.map(|each| format!("{} {} {}", each["callers"][0], each["name"], each["protocol"])).collect();
     assert_eq!(mapped, [r#""app" "cache" "redis""#, r#""app" "db" "postgres""#]);
+    let svg = sandbox.read("reports/explore.svg");
+    let cards = cards_of(&svg);
+    let mut names: Vec<_> = cards.iter().map(|card| card.split('|').next().unwrap()).collect();
+    names.sort_unstable();
+    assert_eq!((names, arrows_of(&svg)), (vec!["app", "cache", "db"], (2, 0)));
     let ids: Vec<_> =
         found["findings"].as_array().unwrap().iter().map(|finding| finding["id"].to_string()).collect();
     assert!(ids.iter().all(|id| id.contains("db")) && !ids.is_empty(), "{ids:?}");

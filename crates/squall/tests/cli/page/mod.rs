@@ -6,7 +6,7 @@ mod charts;
 mod history;
 mod live;
 mod nginx;
-mod picture;
+pub(crate) mod picture;
 mod states;
 mod watching;
 mod whole_report;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::HOSTILE;
+use super::{HOSTILE, get, serve};
 use crate::intercept::{squall, with_caller};
 use crate::search::{answers, reply};
-use crate::support::{Sandbox, Server, Tab, free_address};
+use crate::support::{Sandbox, Server, Tab, free_address, repository, wait_until};
 
 const LONG_NAME: &str = "orders-primary.cluster-c9akciq32example.eu-central-1.rds.amazonaws.example";
 
@@ -39,7 +39,7 @@ fn explore_proxies(sandbox: &Sandbox, size: usize, flags: &str) {
 }
 
 /// The text of each card of a picture.
-fn cards_of(svg: &str) -> Vec<String> {
+pub(crate) fn cards_of(svg: &str) -> Vec<String> {
     let document = roxmltree::Document::parse(svg).unwrap();
     let cards = document
         .descendants()
@@ -50,6 +50,12 @@ fn cards_of(svg: &str) -> Vec<String> {
         texts.collect::<Vec<_>>().join("|")
     };
     cards.map(texts).collect()
+}
+
+/// How many arrows a picture has, and how many of them are dashed.
+pub(crate) fn arrows_of(svg: &str) -> (usize, usize) {
+    let wires = svg.rsplit("<g class=\"wires\"").next().unwrap().split("</g>").next().unwrap();
+    (wires.matches("class=\"wire ").count(), wires.matches("dashed").count())
 }
 
 #[test]
@@ -64,8 +70,7 @@ fn explore_draws_a_fallback_dashed_and_marks_a_finding_on_each_of_its_calls() {
     );
     assert!(cards[1].ends_with("|fallback|http|1|only when cache fails"), "{cards:?}");
     assert_eq!(cards[2], "mail|unused");
-    let wires = svg.split("<g class=\"wires\"").nth(1).unwrap().split("</g>").next().unwrap();
-    assert_eq!((wires.matches("class=\"wire ").count(), wires.matches("dashed").count()), (2, 1));
+    assert_eq!(arrows_of(&svg), (2, 1));
 
     let finding = &sandbox.json("reports/explore.json")["findings"][0];
     assert_eq!(
@@ -106,6 +111,94 @@ fn a_chain_of_services_is_drawn_from_its_map_and_from_the_scenario_that_map_writ
         assert!(page.contains(">from caller<") && page.contains(">from orders<"), "{page}");
     }
     assert!(!cards_of(&sandbox.read("reports/explore.svg")).concat().contains("soft"));
+}
+
+#[test]
+fn a_fallback_to_a_dependency_that_another_program_calls_anyway_is_dashed() {
+    let (sandbox, front, back) = (with_caller(), free_address(), free_address());
+    let (cache, database) = (Server::healthy(), Server::healthy());
+    std::os::unix::fs::symlink("caller", sandbox.path("orders")).unwrap();
+    let script = format!(
+        "./orders serve-404 {back} get={0} & ./caller serve {front} optional={back} get={1},{0} & wait",
+        database.address, cache.address
+    );
+    sandbox.write("start.sh", script);
+    let command = format!("--url http://{front}/work -- sh start.sh");
+    squall(&sandbox, &format!("map --out a.yaml {command}")).exits(0);
+    for subject in [command.as_str(), "a.yaml --auto"] {
+        squall(&sandbox, &format!("explore --budget 3 {subject}"));
+        let svg = sandbox.read("reports/explore.svg");
+        let cards = cards_of(&svg);
+        assert_eq!((cards.len(), arrows_of(&svg)), (4, (4, 1)), "{subject}: {cards:?}");
+        assert!(
+            cards.concat().replace('|', " ").contains("first called by caller under a fault"),
+            "{cards:?}"
+        );
+    }
+}
+
+#[test]
+fn a_program_is_not_taken_for_a_server_that_only_has_its_name() {
+    let (sandbox, stock, front) = (with_caller(), Server::healthy(), free_address());
+    let scenario = json!({
+        "apiVersion": "squall/v1", "metadata": { "name": "test" },
+        "command": format!("./caller patient={}", stock.address),
+        "proxies": [{ "name": "caller", "upstream": stock.address }],
+    });
+    sandbox.write("a.yaml", scenario.to_string());
+    squall(&sandbox, "explore a.yaml --budget 1");
+    assert_eq!(cards_of(&sandbox.read("reports/explore.svg")).len(), 2);
+
+    // One process of `caller` is a server that calls nothing, and another calls both that and `stock`.
+    let script = format!(
+        "./caller serve {front} & until ./caller patient={front}; do sleep 0.05; done; ./caller patient={}",
+        stock.address
+    );
+    sandbox.write("start.sh", script);
+    squall(&sandbox, "map --svg map.svg -- sh start.sh").exits(0);
+    let svg = sandbox.read("map.svg");
+    assert_eq!((cards_of(&svg).len(), arrows_of(&svg)), (3, (2, 0)), "{:?}", cards_of(&svg));
+}
+
+#[test]
+fn the_served_page_is_the_saved_one_and_its_command_has_the_grant_that_it_needs() {
+    let (sandbox, front) = (with_caller(), free_address());
+    let service = sandbox.start_command(sandbox.command("./caller").args(["serve", &front]));
+    wait_until("the service listens", || std::net::TcpStream::connect(&front).is_ok());
+    let scenario = json!({
+        "apiVersion": "squall/v1", "metadata": { "name": "test" }, "baseline": "0s", "recover": "0s",
+        "faults": [{ "name": "frozen", "kind": "process.pause", "duration": "3s", "params": { "pid": service.process.pid() } }],
+        "probes": [{ "url": format!("http://{front}/"), "interval": "100ms", "timeout": "2s" }],
+        "hypotheses": ["error_rate < 5%"],
+    });
+    sandbox.write("a.yaml", scenario.to_string());
+    squall(&sandbox, &format!("explore a.yaml --budget 1 --allow-pid {}", service.process.pid())).exits(3);
+
+    let (_server, address) = serve(&sandbox, &[]);
+    let id = sandbox.statuses(&["--type", "search"])[0]["id"].as_str().unwrap().to_owned();
+    let page = get(&address, &format!("/searches/{id}")).text();
+    let report = |page: &str| {
+        page.split("<figure id=\"map\">").nth(1).unwrap().split("id=\"coverage\"").next().unwrap().to_owned()
+    };
+    let words = page.split("<code>squall run ").nth(1).unwrap().split("</code>").next().unwrap();
+    let pasted = format!("'{}' run {}", env!("CARGO_BIN_EXE_squall"), words.replace("&#39;", "'"));
+    sandbox.start_command(sandbox.command("sh").args(["-c", &pasted])).finish().exits(3);
+    assert_eq!(report(&page), report(&sandbox.read("reports/explore.html")));
+}
+
+#[test]
+fn the_example_shop_ends_with_a_reason_if_a_part_of_it_cannot_run() {
+    let sandbox = Sandbox::new();
+    let shop = repository().join("examples/shop/shop");
+    sandbox.sh("mkdir bin; for each in dirname grep sleep; do ln -s $(command -v $each) bin; done; ln -s /bin/false bin/python3");
+    let start = || {
+        sandbox
+            .start_command(sandbox.command(shop.to_str().unwrap()).env("PATH", sandbox.path("bin")))
+            .finish()
+    };
+    start().exits(1).says("redis-server is not installed");
+    sandbox.sh("ln -s /bin/false bin/redis-server");
+    start().exits(1).says("a service has ended");
 }
 
 #[test]
