@@ -88,8 +88,8 @@ fn one_command_maps_and_searches_the_stack() {
     let mut names: Vec<_> = cards.iter().map(|card| card.split('|').next().unwrap()).collect();
     names.sort_unstable();
     assert_eq!((names, arrows_of(&svg)), (vec!["app", "nginx", "postgres", "redis"], (3, 0)));
-    // The stack is idle until it is probed, and each order is one call to the app.
-    assert_eq!(mapped[0]["rate"]["count"], mapped[0]["requests"]);
+    // The requests that renew the pools during set-up are no part of the rate.
+    assert!(number(&mapped[0]["rate"]["count"]) < number(&mapped[0]["requests"]), "{mapped}");
     let stored = serde_json::from_value(found.clone()).unwrap();
     assert_eq!(squall_report::exploration_svg(&stored), svg);
     let tried = found["trials"].to_string();
