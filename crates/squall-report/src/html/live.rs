@@ -10,7 +10,7 @@ use super::escape_controls;
 use super::prose::Prose;
 use crate::chart::{LineChart, ProbeChart, Timeline};
 use crate::live::{Fault, Live, Point, State};
-use crate::wording::{self, NO_FIGURE, Tone};
+use crate::wording::{self, Tone};
 
 /// The least time over which the load's requests give a rate. A bucket at the edge of a fault can be far shorter.
 const SHORTEST_RATE_S: f64 = 0.2;
@@ -173,7 +173,7 @@ impl Body<'_> {
         let phase = if live.phases_ended_s.is_some() { "closing" } else { phase }.to_owned();
         let labels = if self.is_running() { ["Phase", "Elapsed"] } else { ["Last phase", "Last heard at"] };
         let mut figures = vec![(labels[0], phase), (labels[1], wording::moment(live.now_s.floor()))];
-        figures.extend(self.so_far.filter(|_| !live.has_gaps).map(failures));
+        figures.extend(self.so_far.filter(|_| !live.has_gaps).into_iter().flat_map(super::failure_counts));
         figures
     }
 
@@ -202,22 +202,6 @@ impl Body<'_> {
 
 /// The caption of the chart of all probes together.
 pub(super) const POOLED: &str = "pooled each second, so a frequent probe can hide a slow one";
-
-/// How many of the load's requests have failed or, without a load, how many samples.
-fn failures(result: &RunResult) -> (&'static str, String) {
-    let phases = || result.phases.iter().map(|phase| &phase.figures);
-    let (label, failed, all) = match &result.load {
-        Some(load) if load.requests > 0 || result.probe_summary.is_empty() => {
-            ("Load requests failed", load.failed, load.requests)
-        }
-        _ => (
-            "Samples failed",
-            phases().map(|each| each.failed).sum(),
-            phases().map(|each| each.samples).sum(),
-        ),
-    };
-    (label, if all == 0 { NO_FIGURE.to_owned() } else { format!("{failed} of {all}") })
-}
 
 /// Leaves out the points that cover too short a time for their rate to mean anything.
 fn without_slivers(points: &[Point]) -> Vec<Point> {
