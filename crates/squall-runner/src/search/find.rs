@@ -151,6 +151,9 @@ impl Find {
             "what broke is Squall's own patience, and no limit of the program's; `--timeout` raises it"
                 .to_owned()
         });
+        // The other results say by themselves that the search did not find its answer.
+        let is_cut_short = stopped.is_some() && outlived.is_none() && boundary.shape != Shape::Inconclusive;
+        let caveat = if is_cut_short { "stopped early: " } else { "" };
         let result = Search {
             name: self.gentlest.scenario.experiment.name.clone(),
             verdict,
@@ -166,7 +169,7 @@ impl Find {
             holds_at: boundary.holds_at.map(write),
             breaks_at: boundary.breaks_at.map(write),
             shape: boundary.shape,
-            summary: summary(&boundary, &trials, vary),
+            summary: format!("{caveat}{}", summary(&boundary, &trials, vary)),
             notes: notes(&boundary, &trials, vary, stopped.as_deref()).into_iter().chain(own_limit).collect(),
             required: self
                 .required
