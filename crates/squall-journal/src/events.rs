@@ -4,6 +4,7 @@ use rusqlite::params;
 use squall_core::event::Event;
 use squall_core::fault::Effect;
 
+use crate::error::Attempt;
 use crate::{Journal, Result, RunKey, transact};
 
 impl Journal {
@@ -40,12 +41,21 @@ impl Journal {
     }
 
     /// The events that start a run and that start or end its faults, without the samples in between.
-    pub fn fault_events(&self, run: RunKey) -> Result<Vec<Event>> {
-        let query = "SELECT event FROM events WHERE run = ? AND (seq = 0 OR event ->> '$.type' GLOB 'fault*') ORDER BY seq";
+    ///
+    /// It skips the first `seen` of all the run's events, and also returns the `seen` for the next call.
+    pub fn fault_events_after(&self, run: RunKey, seen: u32) -> Result<(Vec<Event>, u32)> {
+        let count = "SELECT coalesce(max(seq) + 1, 0) FROM events WHERE run = ?";
+        let query = "SELECT event FROM events
+            WHERE run = ? AND seq >= ? AND seq < ? AND (seq = 0 OR event ->> '$.type' GLOB 'fault*') ORDER BY seq";
         self.read(|db| {
-            db.prepare(query)?
-                .query_and_then([run.0], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))?
-                .collect()
+            let stored: u32 = db.query_row(count, [run.0], |row| row.get(0))?;
+            let events: Attempt<Vec<Event>> = db
+                .prepare(query)?
+                .query_and_then(params![run.0, seen, stored], |row| {
+                    Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
+                })?
+                .collect();
+            Ok((events?, stored))
         })
     }
 

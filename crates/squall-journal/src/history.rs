@@ -2,16 +2,22 @@
 //!
 //! These tables are outside the schema's version, and the first write that needs them adds them. An older Squall that
 //! shares the journal, such as a watchdog that is still retrying an undo, therefore goes on working, and its pruning
-//! clears them through their foreign keys. No undo depends on them.
+//! clears them through their foreign keys. No undo depends on them, so they never get the reserved disk space, and
+//! they read as empty while they are missing.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 use squall_core::result::Verdict;
 
 use crate::error::Attempt;
 use crate::runs::{from_word, word};
-use crate::{Journal, Result, RunKey, RunType, now, timestamp};
+use crate::{BUSY_LIMIT, Journal, Result, RunKey, RunType, now, timestamp};
+
+/// How long a write waits for another writer if it would hold up a command's start or the next undo.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS searches (
@@ -35,6 +41,12 @@ const TABLES: &str = "
         at     INTEGER NOT NULL
     ) STRICT;
 ";
+
+/// Stands in for the tables, at the start of a statement.
+const EMPTY_TABLES: &str = "WITH
+    searches (run, command, vary, ending, verdict, summary, report) AS (SELECT 0, 0, 0, 0, 0, 0, 0 WHERE false),
+    trials (run, search, label, verdict) AS (SELECT 0, 0, 0, 0 WHERE false),
+    late_undos (run, change, at) AS (SELECT 0, 0, 0 WHERE false)";
 
 /// Links the trials that an older Squall recorded as plain runs. They are the runs of the same scenario that the
 /// search's own process began while the search went on. Keys are times, so their range only keeps the join short.
@@ -73,6 +85,8 @@ pub enum SearchEnding {
     Completed,
     Interrupted,
     Failed,
+    /// A change of the search, or of one of its trials, could not be undone.
+    LeftBehind,
 }
 
 /// What came of a search.
@@ -103,7 +117,8 @@ pub struct ListedTrial {
     pub search: Option<String>,
     /// `None` if an older Squall made the trial.
     pub label: Option<String>,
-    /// What the search made of the trial, which also knows whether the system recovered afterwards.
+    /// What the search made of the trial, which also knows whether the system recovered afterwards. `None` if the
+    /// search has not used the run, or if an older Squall made it.
     pub verdict: Option<Verdict>,
 }
 
@@ -112,6 +127,8 @@ pub struct ListedSearch {
     /// `None` if an older Squall made the search, which kept neither this nor the conclusion.
     pub command: Option<SearchCommand>,
     pub conclusion: Option<Conclusion>,
+    /// The changes of the search and of its trials that are overdue and still in place.
+    pub left_behind: Vec<String>,
 }
 
 /// A change that was left behind when its undo was due, and has been undone since.
@@ -121,9 +138,10 @@ pub struct LateUndo {
 }
 
 impl Journal {
-    /// Adds the tables of the history, and links the trials of older searches. It must come before they are read.
+    /// Adds the tables of the history, and links the trials of older searches. If that fails, those trials are listed
+    /// as plain runs.
     pub fn prepare_history(&mut self) -> Result<()> {
-        self.write(|change| {
+        self.write_if_possible(BRIEF_WAIT, |change| {
             change.execute_batch(TABLES)?;
             Ok(change.execute_batch(ADOPT_TRIALS)?)
         })
@@ -133,13 +151,15 @@ impl Journal {
     pub fn conclude_search(&mut self, search: RunKey, end: &Conclusion, report: Option<&str>) -> Result<()> {
         let update = "UPDATE searches SET ending = ?, verdict = ?, summary = ?, report = ? WHERE run = ?";
         let values = params![word(end.ending), end.verdict.map(word), end.summary, report, search.0];
-        self.write(|change| Ok(change.execute(update, values).map(drop)?))
+        self.write_if_possible(BUSY_LIMIT, |change| Ok(change.execute(update, values).map(drop)?))
     }
 
     /// Records what a search made of the trial with this id.
     pub fn conclude_trial(&mut self, id: &str, verdict: Verdict) -> Result<()> {
         let update = "UPDATE trials SET verdict = ? WHERE run = (SELECT key FROM runs WHERE id = ?)";
-        self.write(|change| Ok(change.execute(update, params![word(verdict), id]).map(drop)?))
+        self.write_if_possible(BUSY_LIMIT, |change| {
+            Ok(change.execute(update, params![word(verdict), id]).map(drop)?)
+        })
     }
 
     /// The runs of scenarios, trials included.
@@ -154,7 +174,7 @@ impl Journal {
             let trial = ListedTrial { search: row.get(9)?, label: row.get(10)?, verdict };
             Ok(Listed { trial: row.get::<_, Option<i64>>(8)?.map(|_| trial), ..listed(row)? })
         };
-        self.read(|db| db.prepare_cached(&query)?.query_and_then([word(RunType::Run)], run)?.collect())
+        self.read(|db| prepare(db, &query)?.query_and_then([word(RunType::Run)], run)?.collect())
     }
 
     pub fn listed_searches(&self) -> Result<Vec<ListedSearch>> {
@@ -162,6 +182,12 @@ impl Journal {
             "SELECT {LISTED}, command, vary, ending, searches.verdict, summary
              FROM searches JOIN runs ON runs.key = searches.run"
         );
+        let overdue = "SELECT coalesce(trials.search, leases.run), undo ->> '$.change'
+            FROM leases JOIN runs ON runs.key = leases.run LEFT JOIN trials ON trials.run = leases.run
+            WHERE leases.error IS NOT NULL OR runs.ended_at IS NOT NULL ORDER BY leases.key";
+        let overdue: Vec<(i64, String)> = self.read(|db| {
+            prepare(db, overdue)?.query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })?;
         let search = |row: &Row| {
             let text = |column: usize| row.get::<_, Option<String>>(column);
             let command = match (text(8)?.as_deref(), text(9)?) {
@@ -173,34 +199,43 @@ impl Journal {
             let summary = text(12)?.unwrap_or_default();
             let ending = text(10)?.map(from_word).transpose()?;
             let conclusion = ending.map(|ending| Conclusion { ending, verdict, summary });
-            Ok(ListedSearch { record: listed(row)?, command, conclusion })
+            let record = listed(row)?;
+            let own = overdue.iter().filter(|(search, _)| *search == record.key.0);
+            let left_behind = own.map(|(_, change)| change.clone()).collect();
+            Ok(ListedSearch { record, command, conclusion, left_behind })
         };
-        self.read(|db| db.prepare_cached(&query)?.query_and_then([], search)?.collect())
+        self.read(|db| prepare(db, &query)?.query_and_then([], search)?.collect())
     }
 
     /// The JSON report of the search with this id.
     pub fn search_report(&self, id: &str) -> Result<Option<String>> {
         let query = "SELECT report FROM searches WHERE run = (SELECT key FROM runs WHERE id = ?)";
-        self.read(|db| Ok(db.query_row(query, [id], |row| row.get(0)).optional()?.flatten()))
+        self.read(|db| Ok(prepare(db, query)?.query_row([id], |row| row.get(0)).optional()?.flatten()))
     }
 
     pub fn late_undos(&self, run: RunKey) -> Result<Vec<LateUndo>> {
         let undo = |row: &Row| Ok(LateUndo { change: row.get(0)?, at: timestamp(row.get(1)?) });
         self.read(|db| {
-            db.prepare("SELECT change, at FROM late_undos WHERE run = ?")?
+            prepare(db, "SELECT change, at FROM late_undos WHERE run = ?")?
                 .query_and_then([run.0], undo)?
                 .collect()
         })
     }
 
     pub(crate) fn record_late_undo(&mut self, run: RunKey, what: &str) -> Result<()> {
-        self.write(|change| {
+        self.write_if_possible(BRIEF_WAIT, |change| {
             change.execute_batch(TABLES)?;
             Ok(change
                 .execute("INSERT INTO late_undos VALUES (?, ?, ?)", params![run.0, what, now()])
                 .map(drop)?)
         })
     }
+}
+
+/// Prepares a statement that reads the history's tables, which may not have been added yet.
+pub(crate) fn prepare<'a>(db: &'a Connection, statement: &str) -> Attempt<CachedStatement<'a>> {
+    let has_tables = db.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'trials'")?.exists([])?;
+    Ok(db.prepare_cached(&format!("{} {statement}", if has_tables { "" } else { EMPTY_TABLES }))?)
 }
 
 /// Stores a new record's role, in the transaction that adds the record.

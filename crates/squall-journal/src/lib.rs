@@ -146,6 +146,19 @@ impl Journal {
             .map_err(|cause| self.explain(cause))
     }
 
+    /// Runs one short transaction that no undo depends on. It leaves the reserved space alone, and waits for another
+    /// writer only for `patience`.
+    fn write_if_possible(
+        &mut self,
+        patience: Duration,
+        change: impl FnOnce(&Transaction) -> Attempt<()>,
+    ) -> Result<()> {
+        let _ = self.db.busy_timeout(patience);
+        let written = self.side_files.check().and_then(|()| transact(&mut self.db, change));
+        let _ = self.db.busy_timeout(BUSY_LIMIT);
+        written.map_err(|cause| self.explain(cause))
+    }
+
     fn explain(&self, cause: Cause) -> Error {
         cause.at(self.folder.join(FILE))
     }

@@ -151,7 +151,8 @@ impl Journal {
 
     /// Drops old history. A run that has not ended, or has a lease open, is never dropped.
     pub fn prune(&mut self, keep: Retention) -> Result<()> {
-        self.prepare_history()?;
+        // Pruning is what makes room on a full disk, so it must go on without the history.
+        let _ = self.prepare_history();
         let too_old = now().saturating_sub(i64::try_from(keep.age.as_millis()).unwrap_or(i64::MAX));
         let delete = "DELETE FROM runs WHERE key IN (
             SELECT key FROM runs WHERE ended_at IS NOT NULL AND key NOT IN (SELECT run FROM leases) AND (ended_at < ?1
@@ -161,8 +162,9 @@ impl Journal {
                         PARTITION BY key IN (SELECT run FROM trials) ORDER BY ended_at DESC, key DESC) AS place
                     FROM runs WHERE ended_at IS NOT NULL) WHERE place > ?2))
             ORDER BY key LIMIT ?3)";
-        while self.write(|change| Ok(change.execute(delete, params![too_old, keep.runs, MOST_PRUNED])?))?
-            == MOST_PRUNED as usize
+        while self.write(|change| {
+            Ok(history::prepare(change, delete)?.execute(params![too_old, keep.runs, MOST_PRUNED])?)
+        })? == MOST_PRUNED as usize
         {}
         Ok(())
     }

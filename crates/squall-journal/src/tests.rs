@@ -144,6 +144,25 @@ fn the_trials_of_an_older_squall_are_linked_and_it_can_still_use_the_journal() {
 }
 
 #[test]
+fn on_a_full_disk_the_history_is_empty_and_leaves_the_reserve_to_the_undos() {
+    let (folder, mut journal) = journal();
+    let (run, _lock) = begin(&mut journal, "a").unwrap();
+    let lease = claim(&mut journal, run, "pause", "process/1").unwrap().key;
+    end(&mut journal, run, Status::Undone);
+    // SQLite raises this to the present size, and then answers as it does on a full disk.
+    journal.db.pragma_update(None, "max_page_count", 1).unwrap();
+
+    assert!(journal.prepare_history().is_err());
+    assert_eq!(journal.listed_runs().unwrap()[0].id, "a");
+    assert!(journal.listed_searches().unwrap().is_empty() && journal.search_report("a").unwrap().is_none());
+    journal.close_lease(lease).unwrap();
+    assert!(journal.leases(run).unwrap().is_empty() && journal.late_undos(run).unwrap().is_empty());
+    journal.prune(Retention { runs: 0, age: Duration::ZERO }).unwrap();
+    assert!(journal.runs().unwrap().is_empty());
+    assert!(folder.path().join(RESERVE).exists());
+}
+
+#[test]
 fn only_a_lease_that_was_undone_after_a_failure_counts_as_undone_late() {
     let (_folder, mut journal) = journal();
     let (run, _lock) = begin(&mut journal, "a").unwrap();

@@ -18,6 +18,11 @@ use crate::error::ApiError;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
+/// The paths that hold nothing of any run. The page that asks for the token needs the two files.
+const PUBLIC: [&str; 3] = ["/v1/health", "/page.css", "/charts.js"];
+/// The headers by which a reverse proxy says that a request came from elsewhere.
+const FORWARDING: [&str; 2] = ["x-forwarded-for", "forwarded"];
+
 /// Who may use a server. The default admits everyone, and is only accepted on loopback.
 #[derive(Clone, Default)]
 pub struct Access {
@@ -104,8 +109,15 @@ impl Guard {
         if !only_reads && request.headers().contains_key(header::ORIGIN) {
             return Some(ApiError::new(StatusCode::FORBIDDEN, "a web page may only read"));
         }
-        let token =
-            self.access.token.as_ref().filter(|_| !is_preflight && request.uri().path() != "/v1/health")?;
+        if is_preflight || PUBLIC.contains(&request.uri().path()) {
+            return None;
+        }
+        let Some(token) = &self.access.token else {
+            let is_forwarded = FORWARDING.iter().any(|name| request.headers().contains_key(*name));
+            let help = "this request came through a proxy, and the server has no token: \
+                        start it again with `SQUALL_STREAM_TOKEN` set";
+            return is_forwarded.then(|| ApiError::new(StatusCode::FORBIDDEN, help));
+        };
         let given = text(header::AUTHORIZATION).and_then(|value| credential(value, only_reads));
         let is_right = given.is_some_and(|given| constant_time_eq(given.as_bytes(), token.as_bytes()));
         let help =

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::ApiError;
-use crate::page::Figure;
+use crate::page::{Figure, SharedHistory, Sides};
 use crate::site::Site;
 
 const MAX_FOLLOWERS: usize = 32;
@@ -17,12 +17,21 @@ pub(crate) struct AppState {
     pub(crate) site: Site,
     /// The figures of ended runs by id and start time, so that the trend page reads each run once.
     pub(crate) trend_cache: Mutex<HashMap<(String, Timestamp), Vec<Figure>>>,
+    /// What each concluded `find` found, by its id, so that its report is read once.
+    pub(crate) sides_cache: Mutex<HashMap<String, Sides>>,
+    pub(crate) history: SharedHistory,
     followers: Arc<Semaphore>,
 }
 
 impl AppState {
     pub(crate) fn new(site: Site) -> Self {
-        Self { site, trend_cache: Mutex::default(), followers: Arc::new(Semaphore::new(MAX_FOLLOWERS)) }
+        Self {
+            site,
+            trend_cache: Mutex::default(),
+            sides_cache: Mutex::default(),
+            history: SharedHistory::default(),
+            followers: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
+        }
     }
 
     /// Does work that blocks, such as reading a source, on a thread that is meant for it.

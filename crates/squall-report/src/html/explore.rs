@@ -12,13 +12,13 @@ pub fn exploration_html(result: &Exploration) -> String {
     escape_controls(&page(result).to_string())
 }
 
-/// The report without its document.
-pub fn exploration_body(result: &Exploration) -> String {
-    escape_controls(&page(result).as_main().to_string())
+/// The report without its document. `served` has the ids of the trials that get a link to their run's page.
+pub fn exploration_body(result: &Exploration, served: &[&str]) -> String {
+    escape_controls(&Explored { served, ..page(result) }.as_main().to_string())
 }
 
 fn page(result: &Exploration) -> Explored<'_> {
-    Explored { result, trials: &result.trials, figure: exploration_figure(result) }
+    Explored { result, trials: &result.trials, served: &[], figure: exploration_figure(result) }
 }
 
 #[derive(Template)]
@@ -26,5 +26,6 @@ fn page(result: &Exploration) -> Explored<'_> {
 struct Explored<'a> {
     result: &'a Exploration,
     trials: &'a [Trial],
+    served: &'a [&'a str],
     figure: String,
 }

@@ -1,6 +1,7 @@
 //! The report of `find`.
 
 use askama::Template;
+use squall_core::result::Verdict;
 use squall_core::search::{Search, Shape, Trial};
 
 use super::escape_controls;
@@ -22,8 +23,10 @@ pub fn search_html(result: &Search, reproduction: &Reproduction) -> String {
 }
 
 /// The report without its document, and without the commands, which hold only where the search was started.
-pub fn search_body(result: &Search) -> String {
-    escape_controls(&Found::new(result, None).as_main().to_string())
+///
+/// `served` has the ids of the trials that get a link to their run's page.
+pub fn search_body(result: &Search, served: &[&str]) -> String {
+    escape_controls(&Found { served, ..Found::new(result, None) }.as_main().to_string())
 }
 
 #[derive(Template)]
@@ -32,12 +35,13 @@ struct Found<'a> {
     result: &'a Search,
     reproduction: Option<&'a Reproduction>,
     trials: &'a [Trial],
+    served: &'a [&'a str],
     curve: Option<Curve<'a>>,
 }
 
 impl<'a> Found<'a> {
     fn new(result: &'a Search, reproduction: Option<&'a Reproduction>) -> Self {
-        Self { result, reproduction, trials: &result.trials, curve: Curve::of(result) }
+        Self { result, reproduction, trials: &result.trials, served: &[], curve: Curve::of(result) }
     }
 
     /// A value of the parameter. One that is a plain number gets its unit, if it has any.
@@ -52,9 +56,8 @@ impl<'a> Found<'a> {
     /// The CSS class of the result. A boundary is neither good nor bad, unless a value was required.
     fn tone(&self) -> &'static str {
         match (&self.result.required, self.result.shape) {
-            _ if self.result.outlived.is_some() => Tone::Bad.css_class(),
+            _ if self.result.verdict != Verdict::Held => Tone::of_verdict(self.result.verdict).css_class(),
             (Some(required), _) => Tone::of_verdict(required.verdict).css_class(),
-            (None, Shape::Boundary) if self.result.stopped.is_some() => Tone::Doubtful.css_class(),
             (None, Shape::Boundary) => "neutral",
             (None, Shape::AllHolds) => Tone::Good.css_class(),
             (None, Shape::NoneHolds) => Tone::Bad.css_class(),

@@ -41,18 +41,13 @@ impl SearchRecord {
 
     /// Records why the search has no result.
     pub(crate) fn gave_up(&self, failure: &Failure) {
-        let ending =
-            if failure.exit == Exit::Interrupted { SearchEnding::Interrupted } else { SearchEnding::Failed };
+        let ending = cut_short(failure.exit).unwrap_or(SearchEnding::Failed);
         let end = Conclusion { ending, verdict: None, summary: failure.error.headline().to_owned() };
         self.write(|journal| journal.conclude_search(self.key, &end, None));
     }
 
     fn conclude(&self, result: &impl Serialize, verdict: Option<Verdict>, summary: &str, exit: Exit) {
-        let ending = match exit {
-            Exit::Interrupted => SearchEnding::Interrupted,
-            Exit::Error | Exit::Refused => SearchEnding::Failed,
-            _ => SearchEnding::Completed,
-        };
+        let ending = cut_short(exit).unwrap_or(SearchEnding::Completed);
         let end = Conclusion { ending, verdict, summary: summary.to_owned() };
         let report = serde_json::to_string(result).ok();
         self.write(|journal| journal.conclude_search(self.key, &end, report.as_deref()));
@@ -63,5 +58,15 @@ impl SearchRecord {
             let warning = failed!("`squall serve` will not have all of this search: {error}");
             self.store.invocation.notify(Notice::Warning(warning));
         }
+    }
+}
+
+/// How a search ended, if its exit code says more than a verdict.
+fn cut_short(exit: Exit) -> Option<SearchEnding> {
+    match exit {
+        Exit::Success | Exit::Inconclusive | Exit::Violated => None,
+        Exit::Refused | Exit::Error => Some(SearchEnding::Failed),
+        Exit::Interrupted => Some(SearchEnding::Interrupted),
+        Exit::LeftBehind => Some(SearchEnding::LeftBehind),
     }
 }

@@ -8,8 +8,9 @@ use askama::Template;
 use squall_core::search::{Scale, Search, Shape};
 use squall_journal::SearchCommand;
 
+use super::MAX_CACHED;
 use super::history::time;
-use crate::site::Site;
+use crate::state::AppState;
 use crate::store::{SearchReport, SearchState, SearchSummary};
 
 const MAX_COLUMNS: usize = 20;
@@ -41,10 +42,12 @@ struct Column<'a> {
 
 /// A value as it is written, and as a number.
 type Side = (String, f64);
+/// The value that held and the one that broke.
+pub(crate) type Sides = [Option<Side>; 2];
 
 impl<'a> BreakingPoint<'a> {
     /// A chart for each parameter that these searches, the newest first, have varied. It blocks while it reads them.
-    pub(super) fn all(site: &Site, searches: &[&'a SearchSummary]) -> Vec<Self> {
+    pub(super) fn all(state: &AppState, searches: &[&'a SearchSummary]) -> Vec<Self> {
         let mut by_parameter: BTreeMap<&str, Vec<&SearchSummary>> = BTreeMap::new();
         for search in searches.iter().filter(|search| !matches!(search.state, SearchState::Running)) {
             if let Some(SearchCommand::Find { vary }) = &search.command
@@ -54,16 +57,13 @@ impl<'a> BreakingPoint<'a> {
             }
         }
         let chart = |(parameter, searches): (&'a str, Vec<&'a SearchSummary>)| {
-            let with_sides = |search| match site.search_report(search) {
-                Some(SearchReport::Find(result)) => (search, sides(&result)),
-                _ => (search, [None, None]),
-            };
+            let with_sides = |search| (search, cached_sides(state, search).unwrap_or_default());
             Self::new(parameter, searches.into_iter().take(MAX_COLUMNS).rev().map(with_sides).collect())
         };
         by_parameter.into_iter().map(chart).collect()
     }
 
-    fn new(parameter: &'a str, searches: Vec<(&'a SearchSummary, [Option<Side>; 2])>) -> Self {
+    fn new(parameter: &'a str, searches: Vec<(&'a SearchSummary, Sides)>) -> Self {
         let sides = || searches.iter().rev().flat_map(|(_, sides)| sides.iter().flatten());
         let height_of = log_scale(&sides().map(|(_, amount)| *amount).collect::<Vec<_>>());
         let mut ticks: Vec<(f64, String)> = Vec::new();
@@ -117,8 +117,22 @@ impl Column<'_> {
     }
 }
 
-/// The value that held and the one that broke, as far as the search vouches for them.
-fn sides(result: &Search) -> [Option<Side>; 2] {
+/// `None` for a search that has no report.
+fn cached_sides(state: &AppState, search: &SearchSummary) -> Option<Sides> {
+    let mut cache = squall_stream::lock(&state.sides_cache);
+    if cache.len() > MAX_CACHED {
+        cache.clear();
+    }
+    if !cache.contains_key(&search.id)
+        && let Some(SearchReport::Find(result)) = state.site.search_report(search)
+    {
+        cache.insert(search.id.clone(), sides(&result));
+    }
+    cache.get(&search.id).cloned()
+}
+
+/// The two sides, as far as the search vouches for them.
+fn sides(result: &Search) -> Sides {
     let side = |text: &Option<String>| Some((text.clone()?, Scale::amount_of(text.as_ref()?)?));
     match result.shape {
         Shape::Boundary if result.stopped.is_none() => [side(&result.holds_at), side(&result.breaks_at)],

@@ -7,7 +7,7 @@ use squall_core::result::Verdict;
 use squall_core::words::{alternatives, quote};
 use squall_report::Badge;
 
-use super::history::{BOUNDARY, Entry, NO_VERDICT, RUNNING};
+use super::history::{BOUNDARY, Entry, LEFT_BEHIND, NO_VERDICT, RUNNING};
 use crate::error::ApiError;
 
 const KEYS: [&str; 5] = ["scenario", "verdict", "from", "to", "before"];
@@ -84,8 +84,10 @@ impl Filter {
             "none" => Some(NO_VERDICT),
             _ => None,
         };
+        // That badge is red, but it is no verdict.
+        let badge = Some(entry.badge()).filter(|badge| badge.word != LEFT_BEHIND.word).unwrap_or(NO_VERDICT);
         (self.scenario.is_empty() || self.scenario == entry.name())
-            && class.is_none_or(|wanted| wanted.class == entry.badge().class)
+            && class.is_none_or(|wanted| wanted.class == badge.class)
             && self.from.moment.is_none_or(|from| from <= started)
             && self.to.moment.is_none_or(|to| started <= to)
     }

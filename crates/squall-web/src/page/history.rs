@@ -19,6 +19,7 @@ const LISTED_TRIALS: usize = 40;
 pub(super) const RUNNING: Badge = Badge { class: "running", mark: "●", word: "running" };
 pub(super) const BOUNDARY: Badge = Badge { class: "neutral", mark: "◆", word: "boundary" };
 pub(super) const NO_VERDICT: Badge = Badge { class: "excused", mark: "–", word: "no verdict" };
+pub(super) const LEFT_BEHIND: Badge = Badge { class: "bad", mark: "!", word: "left behind" };
 
 pub(super) struct History {
     /// The runs that are not trials, the newest first.
@@ -42,7 +43,7 @@ pub(super) struct Entries<'a>(pub(super) Vec<Entry<'a>>);
 
 #[derive(Template)]
 #[template(path = "trials.html")]
-pub(super) struct Trials<'a>(pub(super) &'a [RunSummary]);
+pub(super) struct Trials<'a>(pub(super) Vec<&'a RunSummary>);
 
 impl History {
     /// It blocks while it reads the sources.
@@ -53,6 +54,13 @@ impl History {
         let mut trials: HashMap<String, Vec<RunSummary>> = HashMap::new();
         for trial in all_trials.into_iter().rev() {
             trials.entry(trial.search.clone().unwrap_or_default()).or_default().push(trial);
+        }
+        // A trial lasts until its search has seen whether the system recovers from the run.
+        for search in searches.iter().filter(|search| matches!(search.state, SearchState::Running)) {
+            let last = trials.get_mut(&search.id).and_then(|trials| trials.last_mut());
+            if let Some(last) = last.filter(|last| last.is_unused) {
+                (last.is_unused, last.status, last.shown_verdict) = (false, StreamStatus::Running, None);
+            }
         }
         Ok(Self { runs, searches, trials })
     }
@@ -98,6 +106,7 @@ impl RunSummary {
     /// How the run ended, as its own page says it.
     pub(super) fn badge(&self) -> Badge {
         match (self.shown_verdict, self.status) {
+            _ if self.is_unused => Badge { word: "not counted", ..NO_VERDICT },
             (Some(verdict), _) => Badge::of(verdict),
             (None, StreamStatus::Passed) => Badge { word: "passed", ..Badge::of(Verdict::Held) },
             (None, StreamStatus::Failed) => Badge { word: "failed", ..Badge::of(Verdict::Violated) },
@@ -113,14 +122,21 @@ impl SearchSummary {
         let unfinished = |word| Badge { word, ..NO_VERDICT };
         match &self.state {
             SearchState::Running => RUNNING,
+            _ if !self.left_behind.is_empty() => LEFT_BEHIND,
             SearchState::Killed => unfinished("killed"),
             SearchState::Unrecorded => NO_VERDICT,
             SearchState::Concluded(end) => match end.ending {
                 SearchEnding::Completed => end.verdict.map_or(BOUNDARY, Badge::of),
                 SearchEnding::Interrupted => unfinished("interrupted"),
-                SearchEnding::Failed => unfinished("error"),
+                SearchEnding::Failed | SearchEnding::LeftBehind => unfinished("error"),
             },
         }
+    }
+
+    /// Whether the search left a change behind, and none is open any more.
+    pub(super) fn was_cleaned_up(&self) -> bool {
+        self.left_behind.is_empty()
+            && matches!(&self.state, SearchState::Concluded(end) if end.ending == SearchEnding::LeftBehind)
     }
 
     /// The command, as in `find slow.delay=10ms..5s`.
@@ -149,11 +165,16 @@ impl SearchSummary {
 
 impl Entries<'_> {
     fn listed<'a>(&self, trials: &'a [RunSummary]) -> Trials<'a> {
-        Trials(&trials[..trials.len().min(LISTED_TRIALS)])
+        Trials(trials.iter().take(LISTED_TRIALS).collect())
     }
 
     fn count_of(&self, trials: &[RunSummary]) -> String {
-        count(trials.len() as u64, "trial")
+        let unused = trials.iter().filter(|trial| trial.is_unused).count() as u64;
+        let counted = count(trials.len() as u64 - unused, "trial");
+        match unused {
+            0 => counted,
+            _ => format!("{counted}, and {} that did not count", count(unused, "run")),
+        }
     }
 }
 

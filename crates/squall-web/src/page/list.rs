@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use askama::Template;
 
 use super::filter::{Filter, VERDICTS};
-use super::history::{Entries, Entry, History};
+use super::history::{Entries, Entry};
 use crate::error::ApiError;
 use crate::state::AppState;
 
@@ -28,7 +28,7 @@ pub(super) struct List<'a> {
 
 /// Renders the page of `/runs`. It blocks while it reads the sources.
 pub(super) fn draw(state: &AppState, filter: &Filter) -> Result<String, ApiError> {
-    let history = History::read(&state.site)?;
+    let history = state.history.get(&state.site)?;
     Ok(List::new("Runs", history.entries(), filter).to_string())
 }
 

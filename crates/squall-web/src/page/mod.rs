@@ -9,6 +9,7 @@ mod overview;
 mod problem;
 mod run;
 mod search;
+mod shared_history;
 mod trend;
 
 use std::convert::Infallible;
@@ -26,10 +27,12 @@ use serde::Deserialize;
 use squall_report::{CHART_SCRIPT, MAP_STYLE};
 use tokio::time::Instant;
 
+pub(crate) use self::breaking_point::Sides;
 pub(crate) use self::figures::Figure;
 use self::filter::Filter;
 pub(crate) use self::problem::as_page;
 use self::run::RunView;
+pub(crate) use self::shared_history::SharedHistory;
 use crate::error::ApiError;
 use crate::state::AppState;
 
@@ -37,6 +40,8 @@ const RUN_REFRESH: Duration = Duration::from_millis(250);
 const LIST_REFRESH: Duration = Duration::from_secs(1);
 /// How long a run's page waits for the run, since its address is printed just before its first event is sent.
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(2);
+/// The most runs, or searches, of which the page of a scenario remembers what it has read.
+const MAX_CACHED: usize = 2_000;
 const ALIVE_EVERY: Duration = Duration::from_secs(3);
 const STYLE: &str = concat!(include_str!("../../assets/page.css"), include_str!("../../assets/history.css"));
 
@@ -129,6 +134,8 @@ async fn show(state: Arc<AppState>, headers: HeaderMap, title: &str, mut view: V
     if headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream") {
         return frames(state, view).into_response();
     }
+    // Someone who loads a page expects to see the run that has just ended.
+    state.history.expire();
     let (status, frame) = view.frame(&state).await;
     let title = if let View::Run(run) = &view { run.title() } else { title };
     (status, Html(Page { title: title.to_owned(), frame }.to_string())).into_response()

@@ -1,9 +1,10 @@
 //! The first page: what is in place now, how each scenario has fared, and the latest runs.
 
 use askama::Template;
+use squall_report::Badge;
 
 use super::filter::Filter;
-use super::history::{Entry, History, time};
+use super::history::{Entry, time};
 use super::list::List;
 use crate::error::ApiError;
 use crate::site::{ActiveFault, Origin};
@@ -28,14 +29,14 @@ struct Scenario<'a> {
     /// Its runs, the newest first.
     runs: Vec<&'a RunSummary>,
     /// What came of its latest search.
-    answer: Option<String>,
+    answer: Option<(Badge, String)>,
 }
 
 /// Renders the first page. It blocks while it reads the sources.
 pub(super) fn draw(state: &AppState) -> Result<String, ApiError> {
     let active =
         state.site.active_faults.as_ref().map(|list| list()).transpose().map_err(ApiError::internal)?;
-    let history = History::read(&state.site)?;
+    let history = state.history.get(&state.site)?;
     let entries = history.entries();
     let mut scenarios: Vec<Scenario> = Vec::new();
     for entry in entries.iter().filter(|entry| !entry.name().is_empty()) {
@@ -48,7 +49,7 @@ pub(super) fn draw(state: &AppState) -> Result<String, ApiError> {
                 scenario.runs.push(run);
             }
             (Some(scenario), Entry::Search(search, trials)) => {
-                scenario.answer.get_or_insert_with(|| search.answer(trials));
+                scenario.answer.get_or_insert_with(|| (search.badge(), search.answer(trials)));
             }
             _ => {}
         }

@@ -5,9 +5,10 @@ use axum::http::StatusCode;
 use squall_core::condition::Metric;
 use squall_core::words::quote;
 
+use super::MAX_CACHED;
 use super::breaking_point::BreakingPoint;
 use super::figures::{self, Figure, USUAL};
-use super::history::{Entries, Entry, History, time};
+use super::history::{Entries, Entry, time};
 use super::run::result_of;
 use crate::error::ApiError;
 use crate::site::Site;
@@ -16,7 +17,6 @@ use crate::store::{RunSummary, StreamStatus};
 
 const MAX_RUNS: usize = 30;
 const MAX_SEARCHES: usize = 20;
-const MAX_CACHED: usize = 2_000;
 /// The least value that fills a bar, in the metric's unit. Without it, noise between tiny values would look large.
 const SMALLEST_SCALE: f64 = 1.0;
 
@@ -32,7 +32,7 @@ struct Trend<'a> {
 
 /// Renders the page of the scenario with this name. It blocks while it reads the sources.
 pub(super) fn draw(state: &AppState, name: &str) -> Result<String, ApiError> {
-    let history = History::read(&state.site)?;
+    let history = state.history.get(&state.site)?;
     let runs = history.runs.iter().filter(|run| run.name == name).take(MAX_RUNS);
     let rows: Vec<_> = runs.map(|run| (run, cached_figures(state, run))).collect();
     let searches: Vec<_> = history.searches.iter().filter(|search| search.name == name).collect();
@@ -46,7 +46,7 @@ pub(super) fn draw(state: &AppState, name: &str) -> Result<String, ApiError> {
             columns.push(figure.metric);
         }
     }
-    let breaking_points = BreakingPoint::all(&state.site, &searches);
+    let breaking_points = BreakingPoint::all(state, &searches);
     let listed =
         searches.iter().take(MAX_SEARCHES).map(|search| Entry::Search(search, history.trials_of(search)));
     Ok(Trend { name, columns, rows, breaking_points, searches: Entries(listed.collect()) }.to_string())
@@ -62,11 +62,17 @@ fn cached_figures(state: &AppState, run: &RunSummary) -> Vec<Figure> {
         cache.clear();
     }
     let known = cache.entry((run.run_id.clone(), run.started_at));
-    known.or_insert_with(|| read_figures(&state.site, &run.run_id).unwrap_or_default()).clone()
+    known.or_insert_with(|| read_figures(&state.site, run).unwrap_or_default()).clone()
 }
 
-fn read_figures(site: &Site, id: &str) -> Option<Vec<Figure>> {
-    let (result, _) = result_of(&site.last_event(id).ok()??)?;
+fn read_figures(site: &Site, run: &RunSummary) -> Option<Vec<Figure>> {
+    let (mut result, _) = result_of(&site.last_event(&run.run_id).ok()??)?;
+    // A recording from an earlier Squall lacks this figure, but the journal's samples give it.
+    if result.worst_recovery.is_none()
+        && let Some(id) = &run.journal_id
+    {
+        result.worst_recovery = site.sources.iter().find_map(|source| source.full_result(id)?.worst_recovery);
+    }
     Some(figures::of(&result))
 }
 

@@ -22,7 +22,6 @@ const CONCLUDING_LIMIT: SignedDuration = SignedDuration::from_secs(30);
 pub struct JournalRuns(Arc<Mutex<Journal>>);
 
 impl JournalRuns {
-    /// The journal's history must have been prepared.
     pub fn new(journal: Journal) -> Self {
         Self(Arc::new(Mutex::new(journal)))
     }
@@ -124,6 +123,8 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
     };
     let is_trial = run.trial.is_some();
     let (search, tried) = run.trial.map(|trial| (trial.search, trial.label)).unwrap_or_default();
+    // An older Squall stored neither what a trial tried nor whether it counted.
+    let is_unused = tried.is_some() && of_search.is_none() && status != StreamStatus::Running;
     RunSummary {
         run_id: run.id,
         name: run.name,
@@ -139,6 +140,7 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
         search,
         tried,
         is_trial,
+        is_unused,
         shown_verdict: of_search.or(own_verdict),
         note,
         journal_id: None,
@@ -146,7 +148,7 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
 }
 
 fn summarize_search(journal: &Journal, search: ListedSearch, is_dead: bool) -> SearchSummary {
-    let ListedSearch { record, command, conclusion } = search;
+    let ListedSearch { record, command, conclusion, left_behind } = search;
     // A search stores its result just after its environment has ended.
     let is_concluding = || {
         record.ended_at.is_some_and(|ended| Timestamp::now().duration_since(ended) < CONCLUDING_LIMIT)
@@ -160,7 +162,14 @@ fn summarize_search(journal: &Journal, search: ListedSearch, is_dead: bool) -> S
         None if is_concluding() => SearchState::Running,
         None => SearchState::Killed,
     };
-    SearchSummary { id: record.id, name: record.name, command, started_at: record.created_at, state }
+    SearchSummary {
+        id: record.id,
+        name: record.name,
+        command,
+        started_at: record.created_at,
+        state,
+        left_behind,
+    }
 }
 
 /// Takes what has been undone since the run off the list of what it left behind, and says so.

@@ -12,6 +12,8 @@ pub struct SearchSummary {
     pub command: Option<SearchCommand>,
     pub started_at: Timestamp,
     pub state: SearchState,
+    /// The changes of the search and of its trials that could not be undone, and are still in place.
+    pub left_behind: Vec<String>,
 }
 
 pub enum SearchState {

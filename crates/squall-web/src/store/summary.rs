@@ -45,6 +45,10 @@ pub struct RunSummary {
     /// Whether the run is a trial. Its search may have been pruned.
     #[serde(skip)]
     pub is_trial: bool,
+    /// Whether the run has ended, and its search has made no use of it as a trial. That is so for one that was repeated
+    /// or cut short, and for a run with no fault.
+    #[serde(skip)]
+    pub is_unused: bool,
     /// The verdict that the run's report gives. Unlike `verdict`, a run that was cut short has one too.
     #[serde(skip)]
     pub shown_verdict: Option<Verdict>,
@@ -76,6 +80,7 @@ impl RunSummary {
             search: None,
             tried: None,
             is_trial: false,
+            is_unused: false,
             shown_verdict: None,
             note: None,
             is_silent: false,

@@ -1,40 +1,57 @@
 //! The faults that are in place now, for the first page of `squall serve`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 use squall_core::event::{Event, EventKind};
-use squall_core::fault::Reversal;
-use squall_journal::RunType;
+use squall_core::fault::{Holder, Reversal};
+use squall_journal::{Lease, RunType};
 use squall_runner::store::{RunStatus, Store};
 use squall_web::{ActiveFault, Origin};
 
 use crate::commands::status::distance;
 use crate::output::CommandResult;
 
-pub(super) fn list(store: &Store) -> CommandResult<Vec<ActiveFault>> {
-    let mut faults = Vec::new();
-    for run in store.with(|journal| journal.open_runs())? {
-        let key = run.key;
-        let record = store.status(run)?;
-        if record.is_open() && record.pid.is_some() {
-            faults.extend(in_place(&record, &store.with(|journal| journal.fault_events(key))?));
+/// Remembers what has been read of each open run, so that only its new events are read.
+#[derive(Default)]
+pub(super) struct InPlace(Mutex<HashMap<String, Read>>);
+
+#[derive(Default)]
+struct Read {
+    fault_events: Vec<Event>,
+    /// How many of all the run's events have been looked at.
+    seen: u32,
+}
+
+impl InPlace {
+    pub(super) fn list(&self, store: &Store) -> CommandResult<Vec<ActiveFault>> {
+        let mut known = squall_stream::lock(&self.0);
+        let runs = store.with(|journal| journal.open_runs())?;
+        known.retain(|id, _| runs.iter().any(|run| run.id == *id));
+        let mut faults = Vec::new();
+        for run in runs {
+            let key = run.key;
+            let record = store.status(run)?;
+            if record.is_open() && record.pid.is_some() {
+                let read = known.entry(record.id.clone()).or_default();
+                let (events, seen) = store.with(|journal| journal.fault_events_after(key, read.seen))?;
+                read.fault_events.extend(events);
+                read.seen = seen;
+                let leases = store.with(|journal| journal.leases(key))?;
+                faults.extend(by_events(&record, &read.fault_events));
+                faults.extend(without_events(&record, &read.fault_events, &leases));
+            }
+            faults.extend(stuck(&record));
         }
-        faults.extend(stuck(&record));
+        Ok(faults)
     }
-    Ok(faults)
 }
 
 /// The faults that a living runner has begun and not yet ended.
-fn in_place(record: &RunStatus, events: &[Event]) -> Vec<ActiveFault> {
+fn by_events(record: &RunStatus, events: &[Event]) -> Vec<ActiveFault> {
     let Some(EventKind::RunStarted(start)) = events.first().map(|first| &first.kind) else {
-        // Its events cannot be written on a full disk, but an active fault by hand is known to be in place.
-        let is_known = record.run_type == RunType::Create && record.active_at.is_some();
-        let fault = || ActiveFault {
-            deadline: end_in_words(record.deadline),
-            ..entry(record, "0", &record.kind, String::new())
-        };
-        return is_known.then(fault).into_iter().collect();
+        return Vec::new();
     };
     // For each fault, when it was confirmed to be in place, and its targets.
     let mut begun = BTreeMap::new();
@@ -52,12 +69,16 @@ fn in_place(record: &RunStatus, events: &[Event]) -> Vec<ActiveFault> {
     let faults = begun.into_iter().filter_map(|(place, (since, targets))| {
         let fault =
             start.outline.faults.get(place).filter(|fault| fault.reversal != Reversal::Irreversible)?;
-        let deadline = match since {
-            None => "starting".to_owned(),
-            Some(_) if start.outline.has_command => "ends with its command".to_owned(),
-            Some(since) => end_in_words(
-                fault.duration.and_then(|length| start.started_at.checked_add(since + length).ok()),
-            ),
+        let end = since
+            .zip(fault.duration)
+            .and_then(|(since, length)| start.started_at.checked_add(since + length).ok());
+        let deadline = match (since, end) {
+            (None, _) => "starting".to_owned(),
+            (_, None) if start.outline.has_command => "ends with its command".to_owned(),
+            (_, Some(_)) if start.outline.has_command => {
+                format!("{}, or with its command", end_in_words(end))
+            }
+            _ => end_in_words(end),
         };
         let name = match record.run_type == RunType::Create || fault.name == fault.kind {
             true => fault.kind.clone(),
@@ -72,6 +93,28 @@ fn in_place(record: &RunStatus, events: &[Event]) -> Vec<ActiveFault> {
         Some(ActiveFault { deadline, ..entry(record, &place.to_string(), &name, detail) })
     });
     faults.collect()
+}
+
+/// The faults that are in place although no event tells of them. Events are lost on a full disk, and leases are not.
+fn without_events(record: &RunStatus, events: &[Event], leases: &[Lease]) -> Vec<ActiveFault> {
+    let has_begun = |place: usize| {
+        events.iter().any(|event| matches!(event.kind, EventKind::FaultStarting { fault } if fault == place))
+    };
+    let is_untold = |lease: &&Lease| {
+        lease.error.is_none() && matches!(lease.holder, Holder::Fault(place) if !has_begun(place))
+    };
+    let leased = leases.iter().rev().filter(is_untold).map(|lease| ActiveFault {
+        deadline: end_in_words(lease.deadline),
+        ..entry(record, &format!("lease-{}", lease.key), "A fault's change", lease.undo.change.clone())
+    });
+    let mut faults: Vec<_> = leased.collect();
+    // An active fault by hand is in place even if it takes no lease.
+    let is_by_hand = record.run_type == RunType::Create && record.active_at.is_some();
+    if is_by_hand && faults.is_empty() && !has_begun(0) {
+        let deadline = end_in_words(record.deadline);
+        faults.push(ActiveFault { deadline, ..entry(record, "0", &record.kind, String::new()) });
+    }
+    faults
 }
 
 fn stuck(record: &RunStatus) -> impl Iterator<Item = ActiveFault> {

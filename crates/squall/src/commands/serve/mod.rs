@@ -11,6 +11,7 @@ use squall_runner::store::Store;
 use squall_stream::RECORDINGS;
 use squall_web::{Ingest, JournalRuns, Mode, Recordings, Site};
 
+use self::in_place::InPlace;
 use crate::output::{CommandResult, Output};
 use crate::serving;
 
@@ -34,12 +35,16 @@ pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output)
     let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
     let store = Store::open(invocation)?;
     let recordings = Arc::new(Recordings::in_folder(args.dir, args.stale.0));
-    store.with(|journal| journal.prepare_history())?;
+    // The pages only read, and they are most needed when the disk is full or a writer is stuck.
+    if let Err(error) = store.with(|journal| journal.prepare_history()) {
+        tracing::debug!("the trials of older searches stay listed as plain runs: {error}");
+    }
+    let in_place = InPlace::default();
     let journal = Arc::new(JournalRuns::new(store.with(|journal| journal.reopen())?));
     let site = Site {
         ingest: Some(Ingest::new(recordings.clone())),
         active_faults: Some(Box::new(move || {
-            in_place::list(&store).map_err(|failure| squall_core::Error::failed(failure.to_string()))
+            in_place.list(&store).map_err(|failure| squall_core::Error::failed(failure.to_string()))
         })),
         ..Site::new(Mode::Serve, vec![recordings, journal])
     };

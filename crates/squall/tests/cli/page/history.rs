@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{HOSTILE, brief, get, line, post, serve, wait_for_page};
-use crate::support::{Sandbox, Server, Signal, Started, Tab, proxied, repository, signal};
+use crate::support::{Sandbox, Server, Signal, Started, Tab, proxied, repository, signal, wait_until};
 
 fn start_find(sandbox: &Sandbox, yaml: &str, range: &str) -> Started {
     sandbox.write("find.yaml", yaml);
@@ -50,8 +50,9 @@ fn a_search_is_one_entry_with_its_trials_its_report_and_its_breaking_point() {
     let yaml = proxied(&upstream.address, "http.latency", "delay: 1ms", "hypotheses: [p50 < 400ms]")
         .replace("name: test", &format!("name: \"{HOSTILE}\""))
         .replace("500ms", "200ms");
-    sandbox.run(&yaml, &[]).exits(0);
-    start_find(&sandbox, &yaml, "1ms..2ms").finish().exits(0);
+    let short = yaml.replace("duration: 1s", "duration: 300ms");
+    sandbox.run(&short, &[]).exits(0);
+    start_find(&sandbox, &short, "1ms..2ms").finish().exits(0);
     start_find(&sandbox, &yaml, "100ms..900ms").finish().exits(0);
     let (id, result) = (newest_search(&sandbox), sandbox.json("reports/find.json"));
     let trials = result["trials"].as_array().unwrap();
@@ -83,7 +84,8 @@ fn a_search_is_one_entry_with_its_trials_its_report_and_its_breaking_point() {
 
         tab.call(json!(["click", format!("{row} a")]));
         tab.wait_for_text(".headline", result["breaksAt"].as_str().unwrap());
-        assert_eq!(count(&tab, "#trial-runs a"), trials.len());
+        assert_eq!(count(&tab, "#trials a"), trials.len());
+        assert_eq!(count(&tab, "a[href^='/runs/']"), trials.len());
         assert_ne!(count(&tab, "#curve circle"), 0);
         assert_eq!(count(&tab, "main img, main script"), 0);
         tab.assert_sound();
@@ -110,6 +112,72 @@ fn a_search_shows_as_running_and_then_as_interrupted_or_killed() {
     }
     assert_eq!(listed(&address, "/runs?verdict=none").0.len(), 2);
     assert!(!get(&address, "/scenario?name=test").text().contains("id=\"trend\""));
+}
+
+/// A search of the delay, beside a command whose run and whose undo the test controls.
+fn with_a_command(upstream: &Server, inject: &str, undo: &str) -> String {
+    let fault = format!(
+        "faults:\n  - {{name: hook, kind: exec, duration: 200ms, params: {{inject: '{inject}', undo: '{undo}'}}}}"
+    );
+    proxied(&upstream.address, "http.latency", "delay: 1ms", "hypotheses: [p50 < 9s]")
+        .replace("faults:", &fault)
+        .replace("duration: 1s", "duration: 300ms")
+        .replace("500ms", "200ms")
+}
+
+#[test]
+fn a_search_that_is_stopped_after_both_ends_held_is_not_shown_as_good() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let (_server, address) = serve(&sandbox, &[]);
+    let stop_at_the_third = "echo >> trials; [ $(wc -l < trials) -lt 3 ] || { touch third; sleep 600; }";
+    let search = start_find(&sandbox, &with_a_command(&upstream, stop_at_the_third, "true"), "1ms..2ms");
+    wait_until("the third trial has begun", || sandbox.path("third").exists());
+    signal(search.process.pid(), Signal::INT);
+    search.finish().exits(130);
+
+    let result = sandbox.json("reports/find.json");
+    assert_eq!(result["summary"], "stopped early: the whole range holds: 1ms..2ms");
+    let saved = std::fs::read_to_string(sandbox.path("reports/find.html")).unwrap();
+    let page = get(&address, &format!("/searches/{}", newest_search(&sandbox))).text();
+    assert!([&saved, &page].iter().all(|page| page.contains("card verdict doubtful")), "{page}");
+    for path in ["/", "/scenario?name=test"] {
+        let page = get(&address, path).text();
+        assert!(page.contains("– interrupted</span></span> stopped early"), "{page}");
+        assert!(page.contains("2 trials, and 1 run that did not count"), "{page}");
+    }
+    assert!(page.contains("<dt>Trials</dt><dd>2</dd>") && page.contains("not counted"), "{page}");
+    assert_eq!(page.matches("href=\"/runs/").count(), 3);
+}
+
+#[test]
+fn a_search_shows_what_it_left_behind_until_that_is_undone() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let (_server, address) = serve(&sandbox, &[]);
+    start_find(&sandbox, &with_a_command(&upstream, "true", "test -e allowed"), "1ms..2ms").finish().exits(5);
+    let path = format!("/searches/{}", newest_search(&sandbox));
+    let page = get(&address, &path).text();
+    assert!(page.contains("! left behind") && page.contains("<h2>Left behind</h2>"), "{page}");
+    assert_eq!(listed(&address, "/runs?verdict=none").0.len(), 1);
+
+    sandbox.write("allowed", "");
+    sandbox.squall(&["recover"]).exits(0);
+    let page = wait_for_page(&address, &path, "dealt with since");
+    assert!(page.contains("– error") && !page.contains("Left behind"), "{page}");
+}
+
+#[test]
+fn a_journal_that_cannot_be_written_is_served() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    sandbox.run(&brief(&upstream), &[]).exits(0);
+    let writer = sandbox.journal();
+    writer
+        .execute_batch("DROP TABLE searches; DROP TABLE trials; DROP TABLE late_undos; BEGIN IMMEDIATE")
+        .unwrap();
+    let (_server, address) = serve(&sandbox, &[]);
+    assert_eq!(listed(&address, "/").0.len(), 1);
 }
 
 #[test]
@@ -183,9 +251,8 @@ fn a_bad_address_gets_a_page_that_says_what_is_wrong() {
 #[ignore = "needs Chromium and Firefox"]
 fn the_form_filters_and_the_page_of_an_unknown_run_waits_for_it() {
     let sandbox = Sandbox::new();
-    let upstream = Server::healthy();
     let (_server, address) = serve(&sandbox, &[]);
-    sandbox.run(&brief(&upstream), &[]).exits(0);
+    post(&address, &pushed("other", "other", 1, true));
     post(&address, &(pushed("bad", HOSTILE, 1, false) + &pushed("good", HOSTILE, 2, true)));
     for tab in Tab::in_each_browser() {
         assert_eq!(tab.open(&format!("http://{address}/runs")), 200);

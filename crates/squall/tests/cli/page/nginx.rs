@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use super::{line, serve, started};
+use super::{get, line, request, serve, started};
 use crate::support::{
     Sandbox, Server, Signal, Started, Tab, free_address, proxied, repository, signal, wait_until,
 };
@@ -30,6 +30,38 @@ fn start_nginx(sandbox: &Sandbox, front: &str, upstream: &str) -> Started {
     nginx
 }
 
+fn status(host: &Sandbox, url: &str, flags: &[&str]) -> String {
+    let mut curl = host.command("curl");
+    curl.args(["-sS", "--noproxy", "*", "--cacert", "chaos.pem", "-o", "answer", "-w", "%{http_code}"]);
+    host.start_command(curl.args(flags).arg(url)).finish().stdout
+}
+
+#[test]
+fn a_forwarded_request_needs_a_token_and_the_stylesheet_does_not() {
+    let (open, guarded) = (Sandbox::new(), Sandbox::new().with_env("SQUALL_STREAM_TOKEN", "sesame"));
+    let [(_open, open), (_guarded, guarded)] = [&open, &guarded].map(|sandbox| serve(sandbox, &[]));
+    for header in ["X-Forwarded-For: 192.0.2.1\r\n", "Forwarded: for=192.0.2.1\r\n"] {
+        for line in ["GET /", "GET /v1/runs", "POST /v1/ingest"] {
+            let answer = request(&open, line, header, b"");
+            assert_eq!(answer.status, 403, "{line}");
+            assert!(answer.text().contains("SQUALL_STREAM_TOKEN"));
+        }
+        let with_token = format!("{header}Authorization: Bearer sesame\r\n");
+        assert_eq!(request(&guarded, "GET /", &with_token, b"").status, 200);
+    }
+    assert_eq!(["/", "/page.css"].map(|path| get(&guarded, path).status), [401, 200]);
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn nginx_does_not_publish_a_server_that_has_no_token() {
+    let (host, front) = (Sandbox::new(), free_address());
+    certificate(&host, "chaos", front.split_once(':').unwrap().0);
+    let (_server, address) = serve(&host, &[]);
+    let _nginx = start_nginx(&host, &front, &address);
+    assert_eq!(status(&host, &format!("https://{front}/v1/runs"), &[]), "403");
+}
+
 #[test]
 #[ignore = "needs nginx, curl, Chromium and Firefox"]
 fn a_run_is_pushed_and_watched_through_nginx() {
@@ -40,11 +72,7 @@ fn a_run_is_pushed_and_watched_through_nginx() {
     let (_server, address) = serve(&host, &[]);
     let _nginx = start_nginx(&host, &front, &address);
     let url = format!("https://{front}");
-    let status = |path: &str, flags: &[&str]| {
-        let mut curl = host.command("curl");
-        curl.args(["-sS", "--noproxy", "*", "--cacert", "chaos.pem", "-o", "answer", "-w", "%{http_code}"]);
-        host.start_command(curl.args(flags).arg(format!("{url}{path}"))).finish().stdout
-    };
+    let status = |path: &str, flags: &[&str]| status(&host, &format!("{url}{path}"), flags);
     assert_eq!(status("/", &[]), "401");
     // Squall takes a batch of 8 MiB, and nginx by itself only 1 MiB.
     let batch = started("large") + &line("large", 2, "run.finished", json!({ "passed": true }));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::serve;
+use super::{brief, get, serve, wait_for_page};
 use crate::support::{Reply, Sandbox, Server, Signal, Tab, Victim, proxied, scenario, signal};
 
 /// The text of each figure in a run's row of the trend.
@@ -76,9 +76,9 @@ fn the_overview_lists_a_fault_only_while_it_is_in_place_or_left_behind() {
     };
 
     // One run stays in its baseline, and one in its recovery.
-    let brief = faults(&fault("brief", "duration: 200ms", "true"));
+    let short = faults(&fault("brief", "duration: 200ms", "true"));
     for (yaml, notice) in
-        [(brief.replace("baseline: 500ms", "baseline: 20m"), "baseline"), (brief, "recover")]
+        [(short.replace("baseline: 500ms", "baseline: 20m"), "baseline"), (short, "recover")]
     {
         let mut run = sandbox.start_run(&yaml, &["--yes"]);
         run.wait_for_notice(&format!(" {notice}"));
@@ -116,7 +116,7 @@ fn the_overview_lists_a_fault_only_while_it_is_in_place_or_left_behind() {
     wait_for("main", "Left behind");
     sandbox.write("allowed", "");
     sandbox.squall(&["recover"]).exits(0);
-    super::wait_for_page(&address, &page, "undone later");
+    wait_for_page(&address, &page, "undone later");
     show(&page);
     wait_for("main", "undone later");
     never("main", "Left behind");
@@ -129,4 +129,48 @@ fn the_overview_lists_a_fault_only_while_it_is_in_place_or_left_behind() {
     never("#active", "{");
     sandbox.squall(&["destroy", &by_hand]).exits(0);
     tabs.iter().for_each(Tab::assert_sound);
+}
+
+#[test]
+fn a_fault_is_listed_although_its_events_cannot_be_stored() {
+    let sandbox = Sandbox::new();
+    let (_server, address) = serve(&sandbox, &[]);
+    let full = "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'no room'); END";
+    sandbox.journal().execute_batch(full).unwrap();
+    let victim = Victim::new();
+    let fault = format!("faults: [{{kind: process.pause, duration: 1h, params: {{pid: {}}}}}]", victim.pid);
+    let run = sandbox.start_run(&scenario(&fault), &["--yes"]);
+    let page = wait_for_page(&address, "/", &format!("process {}", victim.pid));
+    assert!(page.contains("ends in") && !page.contains("No fault is in place"), "{page}");
+    signal(run.process.pid(), Signal::INT);
+    run.finish();
+    wait_for_page(&address, "/", "No fault is in place");
+}
+
+#[test]
+fn a_fault_with_a_duration_does_not_wait_for_the_command() {
+    let sandbox = Sandbox::new();
+    let (_server, address) = serve(&sandbox, &[]);
+    let fault = "faults: [{kind: exec, duration: 1h, params: {inject: 'true', undo: 'true'}}]";
+    let run = sandbox.start_run(&scenario(fault), &["--yes", "--", "sleep", "600"]);
+    assert!(wait_for_page(&address, "/", ", or with its command").contains("ends in"));
+    signal(run.process.pid(), Signal::INT);
+    run.finish().exits(130);
+}
+
+#[test]
+fn the_trend_takes_from_the_journal_the_recovery_that_an_older_recording_lacks() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    sandbox.run(&brief(&upstream), &["--stream-file", "whole.ndjson"]).exits(0);
+    let recording = std::fs::read_to_string(sandbox.path("whole.ndjson")).unwrap();
+    assert!(recording.contains("worstRecovery"));
+    sandbox.write(
+        &format!("older/{}.ndjson", newest_run(&sandbox)),
+        recording.replace("worstRecovery", "unknown"),
+    );
+    let (_server, address) = serve(&sandbox, &["--dir", "older"]);
+    assert!(get(&address, "/v1/runs").json()[0]["events"].is_number(), "the recording is the source");
+    let page = get(&address, "/scenario?name=test").text();
+    assert_eq!(page.matches("class=\"amount\"").count(), 3, "{page}");
 }
