@@ -117,10 +117,10 @@ fn a_search_shows_as_running_and_then_as_interrupted_or_killed() {
 /// A search of the delay, beside a command whose run and whose undo the test controls.
 fn with_a_command(upstream: &Server, inject: &str, undo: &str) -> String {
     let fault = format!(
-        "faults:\n  - {{name: hook, kind: exec, duration: 200ms, params: {{inject: '{inject}', undo: '{undo}'}}}}"
+        "faults: [{{name: hook, kind: exec, duration: 200ms, params: {{inject: '{inject}', undo: '{undo}'}}}}, "
     );
     proxied(&upstream.address, "http.latency", "delay: 1ms", "hypotheses: [p50 < 9s]")
-        .replace("faults:", &fault)
+        .replace("faults: [", &fault)
         .replace("duration: 1s", "duration: 300ms")
         .replace("500ms", "200ms")
 }

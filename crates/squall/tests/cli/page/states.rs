@@ -137,9 +137,14 @@ fn a_fault_is_listed_although_its_events_cannot_be_stored() {
     let (_server, address) = serve(&sandbox, &[]);
     let full = "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'no room'); END";
     sandbox.journal().execute_batch(full).unwrap();
-    let victim = Victim::new();
-    let fault = format!("faults: [{{kind: process.pause, duration: 1h, params: {{pid: {}}}}}]", victim.pid);
-    let run = sandbox.start_run(&scenario(&fault), &["--yes"]);
+    let (victim, upstream) = (Victim::new(), Server::healthy());
+    let probes = format!("probes: [{{url: 'http://{}/'}}]\nhypotheses: [error_rate < 50%]", upstream.address);
+    let fault = format!(
+        "faults: [{{name: frozen, kind: process.pause, duration: 1h, params: {{pid: {}}}}}]",
+        victim.pid
+    );
+    let run =
+        sandbox.start_run(&scenario(&format!("{probes}\n{fault}")), &["--yes", "--allow-pid", &victim.pid]);
     let page = wait_for_page(&address, "/", &format!("process {}", victim.pid));
     assert!(page.contains("ends in") && !page.contains("No fault is in place"), "{page}");
     signal(run.process.pid(), Signal::INT);
@@ -151,7 +156,7 @@ fn a_fault_is_listed_although_its_events_cannot_be_stored() {
 fn a_fault_with_a_duration_does_not_wait_for_the_command() {
     let sandbox = Sandbox::new();
     let (_server, address) = serve(&sandbox, &[]);
-    let fault = "faults: [{kind: exec, duration: 1h, params: {inject: 'true', undo: 'true'}}]";
+    let fault = "faults: [{name: hook, kind: exec, duration: 1h, params: {inject: 'true', undo: 'true'}}]";
     let run = sandbox.start_run(&scenario(fault), &["--yes", "--", "sleep", "600"]);
     assert!(wait_for_page(&address, "/", ", or with its command").contains("ends in"));
     signal(run.process.pid(), Signal::INT);
