@@ -41,8 +41,8 @@ pub(super) fn eased_limit(record: &Record, judged: &[HypothesisResult]) -> Optio
     let (eased, _) = record.outline().hypotheses.iter().zip(judged).find(|(hypothesis, judged)| {
         let condition = &hypothesis.condition;
         let unstalled = |seen: f64| match condition.metric.is_latency() {
-            // A sample that was held up took at least as long as the stall.
-            true if seen < shortest.as_secs_f64() * 1e3 => seen,
+            // A sample that was held up may be shorter than the stall, whose end a busy machine notices late.
+            true if seen < (shortest / 2).min(LEAST).as_secs_f64() * 1e3 => seen,
             true => (seen - at_most * 1e3).max(0.0),
             false => seen / (1.0 - at_most / length(&baseline).as_secs_f64()).max(f64::EPSILON),
         };
