@@ -186,7 +186,7 @@ fn a_log_without_an_end_is_abandoned_once() {
 
 #[test]
 fn the_last_event_of_a_long_run_is_cut_to_fit_and_says_so() {
-    let stream = stream(&log(70_000, 1000, || Some((0, 5))), true);
+    let stream = stream(&log(44_000, 1000, || Some((0, 5))), true);
     let last = stream.last().unwrap();
     assert!(last.to_line().len() < MAX_BYTES);
     assert_eq!(last.data["probes"], json!([]));

@@ -46,7 +46,7 @@ fn the_text_of_the_html_report() {
     let sandbox = with_journal();
     let block_end = Regex::new(r"</(h\d|p|li|tr|dd|title|summary|figcaption|figure)>").unwrap();
     let markup = Regex::new(
-        r"(?s)<style>.*?</style>|<script.*?</script>|<template.*?</template>|<svg.*?</svg>|<[^>]*>",
+        r"(?s)<style>.*?</style>|<script.*?</script>|<div class=.readings.*?</div>|<svg.*?</svg>|<[^>]*>",
     )
     .unwrap();
     for id in runs(&sandbox) {
