@@ -1,6 +1,6 @@
 //! Which runs and searches a list shows, as the query of `/runs` says.
 
-use jiff::civil::{Date, DateTime};
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use squall_core::result::Verdict;
@@ -31,14 +31,20 @@ pub(super) struct Bound {
     moment: Option<Timestamp>,
 }
 
+/// Which moment a bound takes from the day, minute or second that it names.
+enum End {
+    First,
+    Last,
+}
+
 impl Filter {
     pub(super) fn parse(query: Vec<(String, String)>) -> Result<Self, ApiError> {
         let mut filter = Self::default();
         for (key, value) in query.into_iter().filter(|(_, value)| !value.is_empty()) {
             let wrong =
                 |help: &str| ApiError::bad_request(format!("`{key}` cannot be {}: {help}", quote(&value)));
-            let bound = |into_day| {
-                Bound::parse(&value, into_day).ok_or_else(|| {
+            let bound = |end| {
+                Bound::parse(&value, end).ok_or_else(|| {
                     wrong("write a day or a time in UTC, as in 2026-03-31 or 2026-03-31T14:00")
                 })
             };
@@ -46,8 +52,8 @@ impl Filter {
                 "scenario" => filter.scenario = value,
                 "verdict" if VERDICTS.contains(&value.as_str()) => filter.verdict = value,
                 "verdict" => return Err(wrong(&format!("it is {}", alternatives(VERDICTS)))),
-                "from" => filter.from = bound(SignedDuration::ZERO)?,
-                "to" => filter.to = bound(SignedDuration::from_hours(24) - SignedDuration::from_nanos(1))?,
+                "from" => filter.from = bound(End::First)?,
+                "to" => filter.to = bound(End::Last)?,
                 "before" => {
                     let place = value
                         .split_once(',')
@@ -104,20 +110,31 @@ impl Filter {
 }
 
 impl Bound {
-    /// A bare day stands for the moment `into_day` after its beginning.
-    fn parse(text: &str, into_day: SignedDuration) -> Option<Self> {
-        let civil = || {
-            let time = match text.contains(':') {
-                true => text.parse::<DateTime>().ok()?,
-                false => DateTime::from(text.parse::<Date>().ok()?).checked_add(into_day).ok()?,
-            };
-            TimeZone::UTC.to_timestamp(time).ok()
+    fn parse(text: &str, end: End) -> Option<Self> {
+        let civil = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+        let first: Timestamp = text.parse().ok().or_else(civil)?;
+        let moment = match end {
+            End::First => first,
+            End::Last => first.checked_add(precision(text) - SignedDuration::from_nanos(1)).ok()?,
         };
-        Some(Self { text: text.to_owned(), moment: Some(text.parse().ok().or_else(civil)?) })
+        Some(Self { text: text.to_owned(), moment: Some(moment) })
     }
 
     /// The type of the form's field. One of type `date` would drop a time of day.
     pub(super) fn input_type(&self) -> &'static str {
         if self.text.contains(':') { "text" } else { "date" }
+    }
+}
+
+/// The length of the smallest unit that a day or a time is written with.
+fn precision(text: &str) -> SignedDuration {
+    let time = text.split_once(['T', 't', ' ']).map_or("", |(_, time)| time);
+    let before_offset = time.chars().take_while(|c| !"+-[".contains(*c));
+    match before_offset.filter(char::is_ascii_digit).count() {
+        0 => SignedDuration::from_hours(24),
+        2 => SignedDuration::from_hours(1),
+        4 => SignedDuration::from_mins(1),
+        6 => SignedDuration::from_secs(1),
+        _ => SignedDuration::from_nanos(1),
     }
 }

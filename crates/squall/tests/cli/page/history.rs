@@ -219,6 +219,17 @@ fn pages_of_older_runs_stay_as_they_are_while_new_runs_arrive() {
     let narrow = "/runs?scenario=other&verdict=violated&from=2026-03-02&to=2026-03-03";
     assert_eq!(listed(&address, narrow).0, ["r027", "r021", "r015"]);
     assert!(listed(&address, "/runs?to=2026-03-01T11:59").0.is_empty());
+
+    post(&address, &pushed("late", "late", 1, true).replace("T12:00:00", "T12:00:30.5"));
+    for (to, runs) in
+        [("12:00", 1), ("13:00%2B01:00", 1), ("12:00:30", 1), ("12:00:29", 0), ("12:00:30.4", 0)]
+    {
+        assert_eq!(
+            listed(&address, &format!("/runs?scenario=late&to=2026-03-01T{to}")).0.len(),
+            runs,
+            "{to}"
+        );
+    }
 }
 
 #[test]
