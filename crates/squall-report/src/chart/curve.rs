@@ -13,6 +13,10 @@ use crate::wording::{self, Tone};
 const HEIGHT: u32 = 286;
 /// The height of the horizontal axis.
 const BOTTOM: u32 = HEIGHT - 24;
+/// The height of the row above the latencies in which timeouts are drawn.
+const TIMEOUTS: u32 = 10;
+/// The CSS class of a dot whose value both held and broke.
+const MIXED: &str = "mixed";
 /// The share of the width that keeps the outermost dots and labels off the edges.
 const MARGIN: f64 = 0.04;
 
@@ -24,6 +28,7 @@ pub(crate) struct Curve<'a> {
     ticks: Ticks,
     readings: Readings,
     boundary: Option<Span>,
+    has_timeouts: bool,
 }
 
 struct Panel {
@@ -56,15 +61,23 @@ impl<'a> Curve<'a> {
                         / (size(harsh) - size(gentle)),
             )
         };
+        let class = |trial: &Trial| {
+            let had =
+                |verdict| trials.iter().any(|each| each.amount == trial.amount && each.verdict == verdict);
+            if had(Verdict::Held) && had(Verdict::Violated) {
+                MIXED
+            } else {
+                Tone::of_verdict(trial.verdict).css_class()
+            }
+        };
         let panel = |name, top, bottom, label: fn(f64) -> String, figure: fn(&Trial) -> Option<f64>| {
             let points = || trials.iter().filter_map(|trial| Some((*trial, figure(trial)?)));
-            let axis = ValueAxis::covering(points().map(|(_, value)| value), top, bottom);
-            let corners = points().map(|(trial, value)| {
+            let measured = || points().filter(|(_, value)| value.is_finite());
+            let axis = ValueAxis::covering(measured().map(|(_, value)| value), top, bottom);
+            let corners = measured().map(|(trial, value)| {
                 format!("{} {}", (at(trial).share() * PATH_WIDTH).round(), axis.at(value))
             });
-            let dots = points().map(|(trial, value)| {
-                (at(trial), axis.at(value), Tone::of_verdict(trial.verdict).css_class())
-            });
+            let dots = points().map(|(trial, value)| (at(trial), height(axis, value), class(trial)));
             Panel {
                 name,
                 top,
@@ -76,8 +89,9 @@ impl<'a> Curve<'a> {
                 dots: dots.collect(),
             }
         };
+        let has_timeouts = trials.iter().any(|trial| p95(trial) == Some(f64::INFINITY));
         let panels = [
-            panel("p95", 26, 156, latency_label, |trial| trial.p95_ms),
+            panel("p95", if has_timeouts { 44 } else { 26 }, 156, latency_label, p95),
             panel("errors", 190, BOTTOM, share_label, |trial| Some(trial.error_rate? * 100.0)),
         ];
         let values = || trials.chunk_by(|one, next| one.amount == next.amount);
@@ -94,8 +108,28 @@ impl<'a> Curve<'a> {
         };
         let boundary = side(&search.holds_at, Verdict::Held).zip(side(&search.breaks_at, Verdict::Violated));
         let boundary = boundary.map(|(from, to)| Span { from, to });
-        Some(Self { search, panels, ticks: Ticks::new(labels.collect(), BOTTOM), readings, boundary })
+        Some(Self {
+            search,
+            panels,
+            ticks: Ticks::new(labels.collect(), BOTTOM),
+            readings,
+            boundary,
+            has_timeouts,
+        })
     }
+
+    fn has_mixed(&self) -> bool {
+        self.panels.iter().flat_map(|panel| &panel.dots).any(|(_, _, class)| *class == MIXED)
+    }
+}
+
+/// A trial's p95, which is infinite if it timed out. Such a trial has an error rate and no latency.
+fn p95(trial: &Trial) -> Option<f64> {
+    trial.p95_ms.or(trial.error_rate.map(|_| f64::INFINITY))
+}
+
+fn height(axis: ValueAxis, value: f64) -> u32 {
+    if value.is_finite() { axis.at(value) } else { TIMEOUTS }
 }
 
 /// The reading of all the trials of one value.
@@ -105,8 +139,10 @@ fn reading(search: &Search, x: XPos, trials: &[&Trial], panels: &[Panel; 2]) -> 
     let figures = panels.iter().map(|panel| {
         let values: Vec<f64> = trials.iter().filter_map(|trial| (panel.figure)(trial)).collect();
         let highest = values.iter().copied().reduce(f64::max)?;
-        let text = values.into_iter().map(panel.label).collect::<Vec<_>>().join(", then ");
-        Some(Figure { y: Some(panel.axis.at(highest)), text, is_bad: false })
+        let label =
+            |value: f64| if value.is_finite() { (panel.label)(value) } else { "timed out".to_owned() };
+        let text = values.into_iter().map(label).collect::<Vec<_>>().join(", then ");
+        Some(Figure { y: Some(height(panel.axis, highest)), text, is_bad: highest.is_infinite() })
     });
     let verdicts = Figure { y: None, text: verdicts.join(", then "), is_bad };
     let when = format!("{} = {}", search.parameter, trials[0].value.as_deref().unwrap_or_default());

@@ -137,8 +137,13 @@ impl LineChart {
                     let limit = each.worst.threshold?;
                     let phase = probe.phases.iter().find(|phase| phase.name == each.phase)?;
                     let points = vec![(phase.from_s, limit), (phase.to_s, limit)];
-                    Some(Line { class: LIMIT.to_owned(), label: condition(each), points })
+                    Some((condition(each), points))
                 });
+            let limits = limits.enumerate().map(|(place, (label, points))| Line {
+                class: format!("{LIMIT} limit-{place}"),
+                label,
+                points,
+            });
             let values = Line { class: "line-0".to_owned(), label: "value".to_owned(), points };
             let lines = [values].into_iter().chain(limits).take(MAX_LINES).collect();
             let panel = PanelPlan { name: "", height: TALL, label: compact, lines };
@@ -192,7 +197,7 @@ impl LineChart {
             let axis = ValueAxis::covering(values, top, top + height);
             // The user's own numbers are not rounded, since nothing says which of their digits matter.
             let in_words = if name.is_empty() { in_full } else { label };
-            for line in lines.iter().filter(|line| line.class != LIMIT) {
+            for line in lines.iter().filter(|line| !line.class.starts_with(LIMIT)) {
                 columns.add(
                     &line.label,
                     &line.points,

@@ -11,11 +11,14 @@ use squall_core::words::{count, printable};
 
 use self::noise::{Change, Side, milliseconds};
 use crate::recorded::{Recorded, Source, Subject};
+use crate::wording::Tone;
 
 pub struct Comparison {
     pub rows: Vec<Row>,
     /// Why the two runs may not be alike.
     pub warnings: Vec<String>,
+    /// Why it is no pass even without a regression, as a clause. `None` if the candidate held.
+    caveat: Option<&'static str>,
 }
 
 /// One figure in both runs. The field names are a public format.
@@ -70,10 +73,25 @@ impl Comparison {
         self.rows.iter().map(Row::line).collect()
     }
 
+    pub(crate) fn tone(&self) -> Tone {
+        match (self.regressions(), self.caveat) {
+            (0, None) => Tone::Good,
+            (0, Some(_)) => Tone::Doubtful,
+            _ => Tone::Bad,
+        }
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        match self.regressions() {
+            0 => format!("No regression{}", self.caveat.unwrap_or_default()),
+            _ => "Regressed".to_owned(),
+        }
+    }
+
     pub fn conclusion(&self) -> String {
         let checks = count(self.rows.len() as u64, "check");
         match self.regressions() {
-            0 => format!("No regression in {checks}"),
+            0 => format!("No regression in {checks}{}", self.caveat.unwrap_or_default()),
             some => format!("{} in {checks}", count(some as u64, "regression")),
         }
     }
@@ -121,7 +139,7 @@ pub fn compare(base: &Recorded, candidate: &Recorded, thresholds: &Thresholds) -
     }
     let new = unmatched.iter().map(|each| each.source.describe());
     warnings.extend(new.map(|name| format!("only the candidate has {name}, which is not compared")));
-    let mut comparison = Comparison { rows, warnings };
+    let mut comparison = Comparison { rows, warnings, caveat: whole_run::caveat(candidate) };
     whole_run::add(&mut comparison, base, candidate);
     has_overlap.then_some(comparison)
 }

@@ -52,6 +52,17 @@ pub(super) fn add(comparison: &mut Comparison, base: &Recorded, candidate: &Reco
     comparison.rows.push(Row { baseline, candidate, regressed: candidate > baseline, ..row });
 }
 
+pub(super) fn caveat(candidate: &Recorded) -> Option<&'static str> {
+    let may_have_landed = candidate.foreign_tool.is_some()
+        || candidate.result.fault_log.iter().any(|fault| fault.effect.landed);
+    match candidate.result.verdict {
+        Verdict::Held => None,
+        Verdict::Violated => Some(", but still violated"),
+        Verdict::Inconclusive if may_have_landed => Some(", but the candidate is inconclusive"),
+        Verdict::Inconclusive => Some(", but nothing was tested"),
+    }
+}
+
 fn abnormal_end(result: &RunResult) -> Option<&'static str> {
     let load_failed = result.load.as_ref().is_some_and(|load| load.error.is_some());
     match result.outcome {

@@ -34,10 +34,6 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn tone(&self) -> Tone {
-        if self.comparison.regressions() == 0 { Tone::Good } else { Tone::Bad }
-    }
-
     fn regressions(&self) -> Vec<&Check<'_>> {
         self.checks.iter().filter(|check| check.row.regressed).collect()
     }

@@ -11,7 +11,7 @@ use crate::compare::{Comparison, Row};
 use crate::junit::JunitRun;
 use crate::ledger;
 use crate::repeats::Repeats;
-use crate::wording::{CLOSING_PROBE, closing_outcome, condition, share, shorten};
+use crate::wording::{CLOSING_PROBE, Tone, closing_outcome, condition, share, shorten};
 
 const LONGEST_TEXT: usize = 300;
 /// The length at which a page is cut, because GitHub takes comments of up to 65,536 characters.
@@ -40,7 +40,11 @@ pub fn markdown(runs: &[JunitRun], repeats: &[Repeats]) -> String {
 }
 
 pub fn comparison_markdown(comparison: &Comparison) -> String {
-    let mark = if comparison.regressions() == 0 { "✅" } else { "❌" };
+    let mark = match comparison.tone() {
+        Tone::Good => "✅",
+        Tone::Bad => "❌",
+        Tone::Doubtful | Tone::Excused => "⚠️",
+    };
     let mut page = format!("## {mark} {}\n\n", comparison.conclusion());
     page.extend(comparison.warnings.iter().map(|warning| format!("> ⚠️ {}\n\n", prose(warning))));
     let rows = |regressed: bool| {

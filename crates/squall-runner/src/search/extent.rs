@@ -57,7 +57,8 @@ pub(super) fn quicken(experiment: &mut Experiment, phase: Duration) {
             Metric::Value | Metric::Amplification | Metric::DoubleWrites => {}
             _ if limits_failures => {
                 (condition.metric, condition.operator) = (Metric::ErrorRate, Operator::AtMost);
-                (condition.limit, condition.limit_text) = (Limit::Absolute(0.0), "0%".to_owned());
+                (condition.limit, condition.limit_text) =
+                    (Limit::Absolute(0.0), "0% in a quick trial".to_owned());
             }
             metric if metric.is_latency() && condition.operator.is_upper_limit() => {
                 condition.metric = Metric::P99

@@ -1,11 +1,13 @@
 //! What a search keeps of one run.
 
+use squall_core::condition::Metric;
 use squall_core::event::Symptom;
 use squall_core::fault::Impact;
 use squall_core::judge::RELEASED;
+use squall_core::load;
 use squall_core::outline::Phase;
 use squall_core::output::Excerpt;
-use squall_core::result::{Figures, RunResult, ServiceResult, ServiceState, Verdict};
+use squall_core::result::{Figures, Finding, RunResult, ServiceResult, ServiceState, Verdict};
 use squall_core::search::Trial;
 use squall_core::words::quote;
 
@@ -26,8 +28,6 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         (_, Some(subject)) => (Verdict::Inconclusive, format!("Fault {} did not land.", quote(subject))),
         (_, None) => (Verdict::Inconclusive, "No fault landed.".to_owned()),
     };
-    let figures = during_inject(result);
-    let highest = |figure: fn(&Figures) -> f64| figures.iter().copied().map(figure).reduce(f64::max);
     Trial {
         run_id: result.run_id.clone(),
         value: None,
@@ -45,8 +45,9 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         overran: result.command.as_ref().is_some_and(|end| end.overran),
         confirmation: false,
         quick: false,
-        error_rate: highest(|figures| figures.error_rate),
-        p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),
+        error_rate: highest(result, Metric::ErrorRate, |figures| figures.error_rate * 100.0)
+            .map(|percent| percent / 100.0),
+        p95_ms: highest(result, Metric::P95, p95_ms).filter(|p95| p95.is_finite()),
         needed_restart: false,
         output: result.output.clone(),
     }
@@ -68,8 +69,35 @@ pub(super) fn of_quick(result: &RunResult, subject: Option<&str>) -> Trial {
         ))
     });
     let (rates, latencies): (Vec<f64>, Vec<f64>) = each_probe.unzip();
-    let highest = |own: Vec<f64>, of_all: Option<f64>| own.into_iter().chain(of_all).reduce(f64::max);
-    Trial { error_rate: highest(rates, trial.error_rate), p95_ms: highest(latencies, trial.p95_ms), ..trial }
+    let raise = |figure: Option<f64>, own: Vec<f64>| Some(own.into_iter().fold(figure?, f64::max));
+    Trial {
+        error_rate: raise(trial.error_rate, rates),
+        p95_ms: raise(trial.p95_ms, latencies),
+        reason: quick_reason(result).filter(|_| trial.verdict == Verdict::Violated).unwrap_or(trial.reason),
+        ..trial
+    }
+}
+
+/// Why a quick trial broke, if that was by one of the stricter limits that it puts in the place of the user's.
+fn quick_reason(result: &RunResult) -> Option<String> {
+    let command_failed = result.command.as_ref().is_some_and(|end| end.symptom.is_some());
+    let failed = signs::failed(result).next()?;
+    let (seen, sample) = match failed.metric {
+        _ if result.aborted.is_some() || command_failed || failed.worst.no_data => return None,
+        Metric::ErrorRate => ("had failures", "fail"),
+        Metric::P99 if failed.worst.value.is_none() => ("timed out", "exceed its limit"),
+        Metric::P99 => ("was too slow", "exceed its limit"),
+        _ => return None,
+    };
+    let subject = match failed.worst.probe.as_deref() {
+        None => "The probes".to_owned(),
+        Some(load::NAME) if result.load.is_some() => "The load".to_owned(),
+        Some(name) => format!("Probe {}", quote(name)),
+    };
+    let dead = result.services.iter().find(|service| service.state == ServiceState::Dead);
+    let dead = dead.map(|dead| format!(" Service {} died.", quote(&dead.name))).unwrap_or_default();
+    let name = quote(&failed.name);
+    Some(format!("{subject} {seen}. A quick trial is stricter than {name}: no sample may {sample}.{dead}"))
 }
 
 /// The excerpts of the first of these trials that broke, or else of the last, whose failure showed only after it.
@@ -79,12 +107,25 @@ pub(super) fn output_of<'a>(mut trials: impl Iterator<Item = &'a Trial> + Clone)
     broken.or(last).map(|trial| trial.output.clone()).unwrap_or_default()
 }
 
-/// The inject-phase figures of each probe and of the load, as the trial's own report has them.
-fn during_inject(result: &RunResult) -> Vec<&Figures> {
-    let probes = result.probe_summary.iter().flat_map(|probe| &probe.phases);
-    let phases = probes.chain(result.load.iter().flat_map(|load| &load.phases));
-    let inject = phases.filter(|phase| phase.name == Phase::Inject && phase.figures.samples > 0);
-    inject.map(|phase| &phase.figures).collect()
+/// The highest figure of any probe or the load during inject. Where a hypothesis judged the metric, it is the figure that
+/// the verdict quotes, and otherwise that of the whole phase. It is in the metric's unit, and a timeout is infinite.
+fn highest(result: &RunResult, metric: Metric, of_phase: fn(&Figures) -> f64) -> Option<f64> {
+    let hypotheses =
+        result.hypotheses.iter().filter(|each| each.metric == metric && each.phase == Phase::Inject);
+    let judged: Vec<&Finding> =
+        hypotheses.flat_map(|each| &each.findings).filter(|each| !each.no_data).collect();
+    let probes = result.probe_summary.iter().map(|probe| (probe.name.as_str(), &probe.phases));
+    let unjudged = probes
+        .chain(result.load.iter().map(|load| (load::NAME, &load.phases)))
+        .filter(|(name, _)| judged.iter().all(|finding| finding.probe.as_deref() != Some(name)))
+        .flat_map(|(_, phases)| phases)
+        .filter(|phase| phase.name == Phase::Inject && phase.figures.samples > 0);
+    let values = judged.iter().map(|finding| finding.value.unwrap_or(f64::INFINITY));
+    values.chain(unjudged.map(|phase| of_phase(&phase.figures))).reduce(f64::max)
+}
+
+fn p95_ms(figures: &Figures) -> f64 {
+    if figures.timed_out * 20 > figures.samples { f64::INFINITY } else { figures.p95.as_secs_f64() * 1e3 }
 }
 
 /// The gravest way in which the command, a service or a sample failed.

@@ -64,6 +64,16 @@ fn stretched(report: &Value, lengths: [f64; 3]) -> Value {
     report
 }
 
+/// An expression that tells whether each limit of the first chart with any is drawn as in its legend, and as no other.
+const LIMITS_DIFFER: &str = r#"(() => {
+    const card = document.querySelector("line.limit").closest(".card");
+    const dashes = (selector) => [...card.querySelectorAll(selector)].map((each) => getComputedStyle(each).strokeDasharray);
+    const drawn = dashes("line.limit:not(.elsewhere)");
+    return new Set(drawn).size === 2 && drawn.join() === dashes(".legend .limit").join();
+})()"#;
+
+const CLIPPED_TABLES: &str = "[...document.querySelectorAll('.scrolls:has(.numbers)')].filter((each) => each.scrollWidth > each.clientWidth).length";
+
 fn search() -> Search {
     let trial = |amount: f64| Trial {
         run_id: "run".to_owned(),
@@ -104,6 +114,50 @@ fn search() -> Search {
         output: Vec::new(),
         trials: [10.0, 5000.0, 30.0, 223.0, 1056.0, 2298.0, 4687.5].map(trial).into(),
         logs: Vec::new(),
+    }
+}
+
+#[test]
+fn the_page_of_a_search_marks_timeouts_and_mixed_values_and_folds_a_long_list() {
+    let mut search = search();
+    let plain = squall_report::search_body(&search);
+    let signs = [">timeout<", "timed out", "trial mixed", "both held and broke", "<details"];
+    assert_eq!(signs.map(|sign| plain.contains(sign)), [false; 5]);
+
+    search.trials[1].p95_ms = None;
+    let held = search.trials[2].clone();
+    search.trials.push(Trial { verdict: Verdict::Violated, ..held.clone() });
+    search.trials.extend(vec![held; 20]);
+    let page = squall_report::search_body(&search);
+    assert_eq!(signs.map(|sign| page.contains(sign)), [true; 5], "{page}");
+    // Five other values held, and each has a dot in both panels. The legend has one more.
+    assert_eq!(page.matches("trial good").count(), 11);
+}
+
+#[test]
+fn a_comparison_looks_like_a_pass_only_if_the_candidate_held() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let yaml = proxied(&upstream.address, "http.latency", "delay: 40ms", "hypotheses: [p95 < 20ms]");
+    sandbox.run(&yaml, &[]).exits(3);
+    for (verdict, landed, tone, mark, caveat) in [
+        ("held", true, "good", "✅", ""),
+        ("violated", true, "doubtful", "⚠️", ", but still violated"),
+        ("inconclusive", true, "doubtful", "⚠️", ", but the candidate is inconclusive"),
+        ("inconclusive", false, "doubtful", "⚠️", ", but nothing was tested"),
+    ] {
+        let mut result: RunResult = serde_json::from_value(sandbox.report()).unwrap();
+        result.verdict = serde_json::from_value(json!(verdict)).unwrap();
+        result.fault_log[0].effect.landed = landed;
+        sandbox.write("run.json", serde_json::to_string(&result).unwrap());
+        sandbox
+            .squall(&["compare", "run.json", "run.json", "--html", "c.html", "--markdown", "c.md"])
+            .exits(0);
+        let (page, markdown) = (sandbox.read("c.html"), sandbox.read("c.md"));
+        assert!(page.contains(&format!("card verdict {tone}")), "{verdict}");
+        assert!(page.contains(&format!(">No regression{caveat}</span>")), "{verdict}");
+        let headline = markdown.lines().next().unwrap();
+        assert!(headline.contains(mark) && headline.ends_with(&format!("checks{caveat}")), "{headline}");
     }
 }
 
@@ -149,7 +203,11 @@ fn charts_can_be_read_by_any_means_and_their_labels_have_room() {
             for screen in ["phone", "desktop"] {
                 tab.call(json!([screen]));
                 assert_eq!(tab.evaluate(MISPLACED_LABELS), json!([]), "{page}, {}, {screen}", tab.engine);
+                assert_eq!(tab.evaluate(CLIPPED_TABLES), 0, "{page}, {}, {screen}", tab.engine);
                 tab.assert_sound();
+            }
+            if page == "0.html" {
+                assert_eq!(tab.evaluate(LIMITS_DIFFER), true, "{}", tab.engine);
             }
             if page != "find.html" {
                 let head = tab.text(".head");

@@ -166,7 +166,32 @@ fn a_trial_ends_once_its_verdict_is_certain() {
         number(&run["faultLog"][0]["endS"]) < 50.0 && run["phases"].as_array().unwrap().len() == 2,
         "{run:#}"
     );
-    assert_eq!(trials(&result)[0]["errorRate"], run["phases"][1]["errorRate"]);
+    let judged = number(&run["hypotheses"][0]["value"]) / 100.0;
+    assert!((number(&trials(&result)[0]["errorRate"]) - judged).abs() < 1e-9, "{result:#}");
+}
+
+#[test]
+fn trials_quote_only_the_users_limits_and_give_no_latency_for_a_timeout() {
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let listen = free_address();
+    let yaml = format!(
+        "apiVersion: squall/v1\nmetadata: {{name: shop}}\nbaseline: 200ms\nrecover: 0s\n\
+         proxies: [{{name: api, listen: '{listen}', upstream: '{}'}}]\n\
+         faults: [{{name: slow, kind: http.latency, duration: 1s, params: {{proxy: api, delay: 1ms}}}}]\n\
+         probes: [{{name: buy, url: 'http://{listen}/', interval: 100ms, timeout: 500ms}}]\n\
+         hypotheses: [error_rate < 5%]\n",
+        upstream.address
+    );
+    let result = find(&sandbox, &yaml, "slow.delay=8s..9s --output json").exits(3).json();
+    let quick = trials(&result).iter().find(|trial| trial["quick"] == true).unwrap();
+    assert_eq!(
+        quick["reason"],
+        "Probe `buy` had failures. A quick trial is stricter than `error_rate < 5%`: no sample may fail."
+    );
+    let run = sandbox.squall(&["report", quick["runId"].as_str().unwrap(), "--output", "json"]).json();
+    assert!(run["reason"].as_str().unwrap().ends_with("<= 0% in a quick trial."), "{run:#}");
+    assert!(trials(&result).iter().all(|trial| trial["p95Ms"].is_null()), "{result:#}");
 }
 
 #[test]
