@@ -270,7 +270,8 @@ pub struct Finding {
     /// in `doubt`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inconclusive: bool,
-    /// Whether the finding failed, and the baseline's samples would have failed it too. No fault is then to blame.
+    /// Whether the finding failed, and the baseline phase was at least half as far past the limit. No fault is then
+    /// to blame.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed_in_baseline: bool,
     /// Why the samples cannot decide the hypothesis, and what would help.

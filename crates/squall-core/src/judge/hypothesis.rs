@@ -62,12 +62,15 @@ pub(super) fn judge(hypothesis: &Hypothesis, record: &Record) -> HypothesisResul
     Case { hypothesis, record }.judge()
 }
 
-/// The indexes of the faults in whose windows a hypothesis on the inject phase fails, having held in the baseline.
+/// The indexes of the faults in whose windows a hypothesis on the inject phase fails, and worse than in the baseline.
 pub(super) fn failing_faults(hypothesis: &Hypothesis, record: &Record) -> BTreeSet<usize> {
     let case = Case { hypothesis, record };
-    let sources = case.sources().into_iter().filter(|source| !case.fails_in_baseline(*source));
-    let windows = sources.flat_map(|source| case.windows(source, case.baseline(source)));
-    windows.filter(|(_, finding)| finding.has_failed()).flat_map(|(window, _)| window.faults).collect()
+    let failing = case.sources().into_iter().flat_map(|source| {
+        let mut windows = case.windows(source, case.baseline(source));
+        windows.retain(|(_, finding)| finding.has_failed() && !case.fails_alike_in_baseline(source, finding));
+        windows
+    });
+    failing.flat_map(|(window, _)| window.faults).collect()
 }
 
 /// The finding that decides. Of several that are equally bad, it is the first.
@@ -152,13 +155,21 @@ impl Case<'_> {
         let whole = self.measure(source, &*samples, baseline, None);
         let windows = self.windows(source, baseline).into_iter().map(|(_, finding)| finding);
         let finding = worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>());
-        Finding { failed_in_baseline: finding.has_failed() && self.fails_in_baseline(source), ..finding }
+        Finding {
+            failed_in_baseline: finding.has_failed() && self.fails_alike_in_baseline(source, &finding),
+            ..finding
+        }
     }
 
-    /// Whether the samples of the baseline phase break the limit too. A relative limit is not about them.
-    fn fails_in_baseline(&self, source: Source) -> bool {
-        let finding = self.measure(source, &*source.samples_in(self.record, Phase::Steady), None, None);
-        finding.has_failed() && !finding.no_data
+    /// Whether the baseline phase breaks the limit too, and by at least half as much as the failed finding does.
+    ///
+    /// One blip in the baseline thus does not clear a fault under which everything failed.
+    fn fails_alike_in_baseline(&self, source: Source, failed: &Finding) -> bool {
+        let before = self.measure(source, &*source.samples_in(self.record, Phase::Steady), None, None);
+        let excess = |finding: &Finding| {
+            finding.value.zip(finding.threshold).map_or(f64::INFINITY, |(value, limit)| (value - limit).abs())
+        };
+        before.has_failed() && !before.no_data && excess(failed) <= 2.0 * excess(&before)
     }
 
     /// The value in the baseline phase, if the limit is relative to it.

@@ -56,7 +56,7 @@ fn fails_anyway(planned: &Hypothesis, judged: &HypothesisResult, unharmed: &Reco
 /// The run without these times, and without the samples and requests that were under way in them.
 ///
 /// Stalls are left out too, since a stall and a side effect may each be enough to fail a hypothesis.
-fn without<'a>(record: &Record<'a>, spans: &[Span]) -> Record<'a> {
+pub(super) fn without<'a>(record: &Record<'a>, spans: &[Span]) -> Record<'a> {
     let is_apart = |time: Span| spans.iter().all(|span| time.end < span.start || span.end <= time.start);
     let mut rest = stall::without_stalls(record);
     // A rate is not counted over these times, just as it is not over a stall.

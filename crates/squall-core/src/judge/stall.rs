@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::hypothesis::{self, in_doubt};
 use super::record::Record;
+use super::side_effect;
 use super::span::{Span, covered, length};
 use crate::outline::Phase;
 use crate::result::{Finding, HypothesisResult};
@@ -38,19 +39,24 @@ pub(super) fn eased_limit(record: &Record, judged: &[HypothesisResult]) -> Optio
     let shortest = lengths.clone().min()?;
     let lost = lengths.clone().fold(Duration::ZERO, Duration::saturating_add);
     let at_most = lost.as_secs_f64() + STALL_PRECISION.as_secs_f64() * lengths.count() as f64;
+    let untouched = std::cell::LazyCell::new(|| side_effect::without(record, &record.stalls));
     let (eased, _) = record.outline().hypotheses.iter().zip(judged).find(|(hypothesis, judged)| {
         let condition = &hypothesis.condition;
-        let unstalled = |seen: f64| match condition.metric.is_latency() {
-            // A sample that was held up may be shorter than the stall, whose end a busy machine notices late.
-            true if seen < (shortest / 2).min(LEAST).as_secs_f64() * 1e3 => seen,
+        let unstalled = |place: usize, seen: f64| match condition.metric.is_latency() {
+            // A sample that was held up may be shorter than the stall, whose end a busy machine notices late. So this
+            // takes the figure of the samples that were under way in no stall.
+            true if seen < shortest.as_secs_f64() * 1e3 => {
+                hypothesis::judge(hypothesis, &untouched).findings[place].baseline.unwrap_or(0.0)
+            }
             true => (seen - at_most * 1e3).max(0.0),
             false => seen / (1.0 - at_most / length(&baseline).as_secs_f64()).max(f64::EPSILON),
         };
-        let would_fail = |finding: &Finding| {
-            let limit = finding.baseline.and_then(|seen| condition.limit.threshold(Some(unstalled(seen))));
+        let would_fail = |(place, finding): (usize, &Finding)| {
+            let limit =
+                finding.baseline.and_then(|seen| condition.limit.threshold(Some(unstalled(place, seen))));
             finding.value.zip(limit).is_some_and(|(value, limit)| !condition.operator.holds(value, limit))
         };
-        judged.findings.iter().filter(|finding| finding.passed).any(would_fail)
+        judged.findings.iter().enumerate().filter(|(_, finding)| finding.passed).any(would_fail)
     })?;
     Some(describe(
         lost,

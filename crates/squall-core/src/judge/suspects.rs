@@ -44,15 +44,21 @@ impl<'a> Suspects<'a> {
 
     /// For harm that was seen in this stretch, in seconds into the run. It may be the late effect of an earlier fault.
     pub(super) fn within(result: &'a RunResult, from: f64, to: f64) -> Self {
-        // What has no undo, such as a kill, does not end when its fault does.
-        let is_over =
-            |fault: &&FaultResult| !fault.reversal.is_final() && fault.end_s.is_some_and(|end| end < from);
+        let begun = started(result).filter(|fault| fault.start_s <= Some(to));
         let (over, active): (Vec<_>, Vec<_>) =
-            started(result).filter(|fault| fault.start_s <= Some(to)).partition(is_over);
+            begun.partition(|fault| fault.end_s.is_some_and(|end| end < from));
         let has_landed = |faults: &[&FaultResult]| faults.iter().any(|fault| fault.effect.landed);
         match (active.is_empty(), over.is_empty()) {
             (true, true) => Self::Before,
-            (false, _) if has_landed(&active) || !has_landed(&over) => Self::Under(active),
+            (false, _) if has_landed(&active) || !has_landed(&over) => {
+                // The harm of what has no undo, such as a kill, does not end when its fault does.
+                Self::Under(
+                    active
+                        .into_iter()
+                        .chain(over.into_iter().filter(|fault| fault.reversal.is_final()))
+                        .collect(),
+                )
+            }
             _ => Self::After(over),
         }
     }

@@ -37,10 +37,19 @@ impl Withheld {
         Self { known: variables.into_iter().filter(is_secret).collect(), ..Self::default() }
     }
 
-    /// Also withholds whatever this redactor hides, such as the secrets of a scenario.
+    /// Also withholds the secrets that are written in a scenario, which its redactor has.
     pub fn knowing(mut self, redactor: &Redactor) -> Self {
-        self.seen.extend(redactor.secrets.iter().map(|(secret, _)| secret.clone()));
+        // A redactor also hides what any variable expands to, such as a port.
+        let written = redactor.secrets.iter().filter(|(_, stand_in)| !stand_in.starts_with("${env:"));
+        written.for_each(|(secret, _)| self.see(secret));
         self
+    }
+
+    /// A password such as `test` is not looked for elsewhere, since replacing each such word would give it away.
+    fn see(&mut self, secret: &str) {
+        if secret.len() >= SHORTEST_SECRET && !is_ordinary(secret) {
+            self.seen.insert(secret.to_owned());
+        }
     }
 
     /// Notes the secrets of a typed command and of its URLs, so that each is also withheld from the others.
@@ -48,8 +57,7 @@ impl Withheld {
         let lines = urls.iter().map(|url| vec!["curl".to_owned(), url.clone()]).chain([command.to_vec()]);
         for words in lines {
             for (word, secrets) in words.iter().zip(secrets_in_words(&words)) {
-                let secrets = secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
-                self.seen.extend(secrets.map(|secret| word[secret].to_owned()));
+                secrets.into_iter().for_each(|secret| self.see(&word[secret]));
             }
         }
     }
@@ -71,6 +79,7 @@ impl Withheld {
     }
 
     pub fn in_url(&mut self, url: &str) -> String {
+        self.learn(&[], &[url.to_owned()]);
         let written = secrets_in_words(&["curl".to_owned(), url.to_owned()]).remove(1);
         let secrets = self.known_in(url).chain(written).collect();
         let safe = self.replace(url, secrets, str::to_owned, str::to_owned);
@@ -84,9 +93,7 @@ impl Withheld {
         found.map(|(start, value)| start..start + value.len()).filter(|secret| {
             let is_inside_a_word = text[..secret.start].ends_with(char::is_alphanumeric)
                 || text[secret.end..].starts_with(char::is_alphanumeric);
-            let is_ordinary =
-                secret.len() < UNMISTAKABLE && text[secret.clone()].chars().all(|c| c.is_ascii_lowercase());
-            !(is_ordinary && is_inside_a_word)
+            !(is_ordinary(&text[secret.clone()]) && is_inside_a_word)
         })
     }
 
@@ -125,6 +132,11 @@ impl Withheld {
         });
         format!("${{env:{name}}}")
     }
+}
+
+/// Whether a secret could be an everyday word.
+fn is_ordinary(secret: &str) -> bool {
+    secret.len() < UNMISTAKABLE && secret.chars().all(|c| c.is_ascii_lowercase())
 }
 
 /// The secrets in each of a command's words. The word after an option such as `-c` is a script of its own.
@@ -235,6 +247,16 @@ mod tests {
             format!("app scott/{first}@db --password {first} {second} {third}")
         );
         assert_eq!(withheld.in_url("http://h/s3cret9"), format!("http://h/{first}"));
+    }
+
+    #[test]
+    fn an_everyday_word_or_a_port_is_not_taken_for_a_secret_elsewhere() {
+        let mut scenario = Redactor::default();
+        scenario.hide("8080", "${env:PORT}");
+        let script =
+            Withheld::default().knowing(&scenario).in_command(&words("env|PGPASSWORD=test|npm|test|8080"));
+        assert!(script.ends_with("${env:SQUALL_SECRET_1} npm test 8080"), "{script}");
+        assert!(!Withheld::default().in_url("http://h/t0ken77?token=t0ken77").contains("t0ken77"));
     }
 
     #[test]

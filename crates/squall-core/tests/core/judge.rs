@@ -483,8 +483,9 @@ fn a_stall_in_the_baseline_spoils_a_pass_that_it_could_explain() {
     assert_eq!(judged(720, 800, "p95 < 1s").verdict, Verdict::Held);
     // This sample finished before the end of the stall was noticed.
     assert_eq!(judged(500, 790, "p95 < +300ms").verdict, Verdict::Inconclusive);
-    // This baseline is too quick to have been held up.
-    assert_eq!(judged(250, 540, "p95 < +300ms").verdict, Verdict::Held);
+    // This baseline is as slow outside the stall.
+    let steady = vec![sample(0, 1_000, 500, true), sample(0, 3_000, 500, true), sample(0, 11_000, 790, true)];
+    assert_eq!(stalled(steady, "p95 < +300ms", 1_100, 1_700).verdict, Verdict::Held);
 
     // Half of the baseline is lost, and then half of the rate.
     let halved = || [pattern(0, 0, "+++++"), pattern(0, 10_000, "+++++")].concat();

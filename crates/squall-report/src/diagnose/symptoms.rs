@@ -19,7 +19,7 @@ pub(super) struct Symptoms {
     pub(super) failed: bool,
     pub(super) timed_out: bool,
     pub(super) slowed: bool,
-    /// It was healthy before, and still failing when the run ended.
+    /// It failed while the fault was on, and still did long after.
     pub(super) stayed_down: bool,
 }
 
@@ -93,6 +93,8 @@ fn is_tolerated(subject: &Subject, result: &RunResult, is_speed: bool) -> bool {
 /// The symptoms that the scenario does not tolerate. `window` is in seconds since the start of the run.
 pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResult) -> Symptoms {
     let mut seen = Symptoms::default();
+    let recovered_late =
+        result.hypotheses.iter().any(|each| each.metric == Metric::Recovery && each.worst.has_failed());
     for subject in subjects {
         let all = moments(subject, result);
         let before = baseline(subject);
@@ -103,20 +105,21 @@ pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResu
             part / f64::max(whole, 1.0)
         };
         let usual = before.map_or(0.0, |before| before.error_rate * 1.5);
-        let [may_be_slow, may_fail] = [true, false].map(|is_speed| is_tolerated(subject, result, is_speed));
-        seen.failed |= !may_fail && share(&|each| each.failed.saturating_sub(each.timed_out)) > usual;
-        seen.timed_out |= !(may_fail && may_be_slow) && share(&|each| each.timed_out) > usual;
+        let failed = share(&|each| each.failed.saturating_sub(each.timed_out)) > usual;
+        let timed_out = share(&|each| each.timed_out) > usual;
         let slow = |each: &Moment| before.is_some_and(|before| is_much_slower(each.latency, before));
-        seen.slowed |= !may_be_slow && share(&|each| if slow(each) { each.samples } else { 0 }) > 0.05;
-        seen.stayed_down |= stayed_down(subject, &all);
+        let slowed = share(&|each| if slow(each) { each.samples } else { 0 }) > 0.05;
+        let [may_be_slow, may_fail] = [true, false].map(|is_speed| is_tolerated(subject, result, is_speed));
+        seen.failed |= failed && !may_fail;
+        seen.timed_out |= timed_out && !(may_fail && may_be_slow);
+        seen.slowed |= slowed && !may_be_slow;
+        seen.stayed_down |= (failed || timed_out || slowed) && (recovered_late || stayed_down(subject, &all));
     }
     match result.command.as_ref().and_then(|end| end.symptom) {
         Some(Symptom::Hangs) => seen.timed_out = true,
         Some(Symptom::Fails | Symptom::Crashes) => seen.failed = true,
         None => {}
     }
-    seen.stayed_down |=
-        result.hypotheses.iter().any(|each| each.metric == Metric::Recovery && each.worst.has_failed());
     seen
 }
 

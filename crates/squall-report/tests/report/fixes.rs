@@ -152,8 +152,11 @@ fn a_system_that_is_down_or_a_command_that_hangs_gets_the_advice_for_that() {
 
 #[test]
 fn a_limit_that_the_baseline_broke_too_blames_no_fault() {
-    let result = slowed().hypothesis("p95 < 5ms").judged();
-    assert_says(&result.reason, &["300.00ms, and was past the limit before any fault too, where"]);
+    assert_eq!(suspects(&slowed().hypothesis("p95 < 9ms").judged()), ["slow"], "it made things far worse");
+    let reply = |at| Reply::Ok(if injecting(at) { 400.0 } else { 250.0 });
+    let run = Run::new("slow anyway").probe("checkout", reply).fault("slow", 3.0, 13.0, landed());
+    let result = run.hypothesis("p95 < 5ms").judged();
+    assert_says(&result.reason, &["400.00ms, and was past the limit before any fault too, where"]);
     assert!(suspects(&result).is_empty());
     let advice = diagnosis(result);
     assert!(advice.contains("broken with no fault") && !advice.contains("timeout well"), "{advice}");
@@ -191,4 +194,22 @@ fn a_pass_shows_its_warnings_before_its_charts() {
     let page = html(&slowed().probe("buy", reply).hypothesis("checkout.p95 < 1s").judged());
     let place = |text| page.find(text).unwrap();
     assert!(place("where no hypothesis judges it") < place("<h2>What happened"));
+}
+
+#[test]
+fn only_a_fault_that_did_harm_is_said_to_have_outlasted_itself() {
+    let reply = |at| if at > 8.5 { Reply::Failed("refused") } else { Reply::Ok(10.0) };
+    let run =
+        Run::new("stuck").probe("buy", reply).fault("a", 3.0, 8.0, landed()).fault("b", 8.0, 13.0, landed());
+    let advice = diagnosis(run.hypothesis("error_rate <= 100%").hypothesis("recovery <= 1s").judged());
+    assert_says(&advice, &["  - For `b`: the failures outlasted"]);
+}
+
+#[test]
+fn an_earlier_kill_does_not_hide_the_fault_that_came_after_it() {
+    let run = Run::new("both").probe("buy", |_| Reply::Ok(10.0));
+    let run = run.fault("kill", 3.0, 3.1, landed()).with(|fault| fault.reversal = Reversal::Irreversible);
+    let run =
+        run.fault("slow", 5.0, 10.0, landed()).at(11.0, EventKind::Aborted { reason: "it hurt".into() });
+    assert_eq!(suspects(&run.judged()), ["kill", "slow"]);
 }

@@ -8,6 +8,7 @@ use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::scenario::Scenario;
 use squall_core::search::{Exploration, Explorer, Way};
+use squall_core::secrets::Withheld;
 use squall_core::units::Dur;
 use squall_core::words::quote;
 use squall_journal::SearchCommand;
@@ -21,7 +22,7 @@ use super::trial_runner::TrialRunner;
 use super::{SearchOptions, extent, findings};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
-use crate::survey::Survey;
+use crate::survey::{Survey, withheld};
 
 /// How much longer than its probe's timeout a mapped server's fault lasts at least.
 const OUTLAST: Duration = Duration::from_secs(1);
@@ -121,6 +122,11 @@ impl Explore {
             proxy.protocol = None;
         }
         Ok(Self { options, subject, whole, makes_own_faults, newcomers: Newcomers::default() })
+    }
+
+    /// What keeps this search's secrets out of the commands that it saves.
+    pub fn withheld(&self) -> Withheld {
+        withheld(&self.subject.invocation).knowing(&self.whole.scenario.redactor)
     }
 
     /// Runs the trials, and returns the result with the exit code for it.

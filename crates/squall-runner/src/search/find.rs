@@ -25,6 +25,7 @@ use super::{SearchOptions, extent, signs, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
 use crate::notice::Notice;
+use crate::survey::withheld;
 
 /// How much time the trials take. A search goes on to the next pace when a trial shows that its own is too hasty.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,7 +97,7 @@ impl Find {
 
     /// What keeps this search's secrets out of the commands that repeat it.
     pub fn withheld(&self) -> Withheld {
-        crate::survey::withheld(&self.subject.invocation).knowing(&self.gentlest.scenario.redactor)
+        withheld(&self.subject.invocation).knowing(&self.gentlest.scenario.redactor)
     }
 
     /// The fault whose parameter is varied, or `None` if that is the load's. Names may hold dots, so the longest wins.

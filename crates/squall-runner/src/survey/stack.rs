@@ -21,6 +21,7 @@ use crate::stage::{Stage, unless_stopped};
 
 pub(super) async fn watch(invocation: &Invocation, options: &SurveyOptions, stack: &Stack) -> Result<Survey> {
     let mut withheld = withheld(invocation);
+    withheld.learn(&[], &options.urls);
     let urls: Vec<String> = options.urls.iter().map(|url| withheld.in_url(url)).collect();
     let unset_secrets = withheld.made_up.keys().cloned().collect();
     let invocation = invocation.with_variables(withheld.made_up);

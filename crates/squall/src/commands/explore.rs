@@ -98,6 +98,12 @@ async fn search(
     }
     let explore = Explore::prepare(start.into_subject(&args.search)?, options)?;
     reports.check()?;
-    let mut findings = Findings { flags: &args.search, invocation, unset_secrets, saved: Vec::new() };
+    let mut findings = Findings {
+        flags: &args.search,
+        invocation,
+        unset_secrets,
+        withheld: explore.withheld(),
+        saved: Vec::new(),
+    };
     explore.run(|document, faults, name| findings.save(document, faults, name)).await
 }

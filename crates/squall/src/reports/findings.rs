@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
+use squall_core::secrets::Withheld;
 use squall_core::words::{printable, shell_word};
 use squall_runner::files::{ScenarioFile, folder_of, relative_path};
-use squall_runner::survey::withheld;
 use squall_runner::{Failure, Invocation};
 
 use super::file;
@@ -26,6 +26,8 @@ pub(crate) struct Findings<'a> {
     pub(crate) invocation: &'a Invocation,
     /// The variables that stand for secrets on the command line.
     pub(crate) unset_secrets: Vec<String>,
+    /// What keeps secrets out of a typed command.
+    pub(crate) withheld: Withheld,
     pub(crate) saved: Vec<PathBuf>,
 }
 
@@ -111,7 +113,7 @@ impl Findings<'_> {
         if typed.command.is_empty() {
             return Ok(needs);
         }
-        let mut withheld = withheld(self.invocation);
+        let mut withheld = self.withheld.clone();
         let script = withheld.in_command(&typed.command);
         // With a `workdir`, every command of the scenario starts there, and that need not be where this one was typed.
         if document.get("workdir").is_some() {

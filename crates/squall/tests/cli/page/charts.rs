@@ -120,7 +120,7 @@ fn search() -> Search {
 #[test]
 fn the_page_of_a_search_marks_timeouts_and_mixed_values_and_folds_a_long_list() {
     let mut search = search();
-    let plain = squall_report::search_body(&search);
+    let plain = squall_report::search_body(&search, &[]);
     let signs = [">timeout<", "timed out", "trial mixed", "both held and broke", "<details"];
     assert_eq!(signs.map(|sign| plain.contains(sign)), [false; 5]);
 
@@ -128,7 +128,7 @@ fn the_page_of_a_search_marks_timeouts_and_mixed_values_and_folds_a_long_list() 
     let held = search.trials[2].clone();
     search.trials.push(Trial { verdict: Verdict::Violated, ..held.clone() });
     search.trials.extend(vec![held; 20]);
-    let page = squall_report::search_body(&search);
+    let page = squall_report::search_body(&search, &[]);
     assert_eq!(signs.map(|sign| page.contains(sign)), [true; 5], "{page}");
     // Five other values held, and each has a dot in both panels. The legend has one more.
     assert_eq!(page.matches("trial good").count(), 11);

@@ -193,7 +193,7 @@ fn searches_that_were_stored_earlier_keep_their_pages() {
         let page = get(&address, &format!("/searches/{}", search["id"].as_str().unwrap())).text();
         assert!(page.contains(text) && page.contains("id=\"trial-"), "{page}");
     }
-    assert_eq!(listed(&address, "/").0.len(), searches.len() + 1, "one run is no trial");
+    assert_eq!(listed(&address, "/").0.len(), searches.len() + 2, "two runs are no trials");
 }
 
 #[test]
