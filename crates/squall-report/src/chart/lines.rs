@@ -78,8 +78,19 @@ impl PanelPlan {
 }
 
 impl LineChart {
-    /// The chart of a stream's points, or `None` if there are none.
+    /// The chart of the probes' points in a stream, or `None` if there are none.
+    ///
+    /// It has no rate: a probe's is only its interval, and would spike in the partial second at the end of a run.
     pub(crate) fn of_points(points: &[Point], timeline: &Timeline) -> Option<Self> {
+        Self::of_stream(points, false, timeline)
+    }
+
+    /// The chart of the load's points in a stream, or `None` if there are none.
+    pub(crate) fn of_load_points(points: &[Point], timeline: &Timeline) -> Option<Self> {
+        Self::of_stream(points, true, timeline)
+    }
+
+    fn of_stream(points: &[Point], has_rate: bool, timeline: &Timeline) -> Option<Self> {
         points.first()?;
         let line = |class: &str, label: &str, value: fn(&Point) -> Option<f64>| {
             // A point stands for the second that follows its offset.
@@ -89,12 +100,13 @@ impl LineChart {
         let mut latency = line("line-1", "p99", |point| point.p99_ms);
         latency.retain(|line| !line.points.is_empty());
         latency.extend(line("line-0", "p95", |point| point.p95_ms));
-        let panels = PanelPlan::of_traffic(
+        let [latency, rate, errors] = PanelPlan::of_traffic(
             latency,
             line("line-2", "rate a second", |point| Some(point.rps)),
             line("line-bad", "errors", |point| Some(point.error_rate * 100.0)),
         );
-        Some(Self::new(format!("{} points over time", points.len()), panels.into(), timeline))
+        let panels = if has_rate { vec![latency, rate, errors] } else { vec![latency, errors] };
+        Some(Self::new(format!("{} points over time", points.len()), panels, timeline))
     }
 
     /// The chart of the load, or `None` if the load reported no request.

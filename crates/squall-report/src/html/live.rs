@@ -90,7 +90,9 @@ impl Body<'_> {
             chart: LineChart::of_points(points, timeline).map(|chart| chart.to_string()),
         };
         let live = self.live;
-        let mut cards = vec![card("load", "", &without_slivers(&live.load), self.waiting(None))];
+        let load = without_slivers(&live.load);
+        let load_chart = LineChart::of_load_points(&load, timeline).map(|chart| chart.to_string());
+        let mut cards = vec![Card { chart: load_chart, ..card("load", "", &load, self.waiting(None)) }];
         if live.is_pooled() {
             cards.push(card("All probes", POOLED, &live.points, None));
         } else {

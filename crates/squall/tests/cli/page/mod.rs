@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, Server, Started, free_address, proxied, wait_until};
+use crate::support::{Finished, Sandbox, Server, Started, free_address, proxied, wait_until};
 
 const HOSTILE: &str = "<img src=x onerror=document.title='taken'><script>1</script>";
 
@@ -96,6 +96,14 @@ fn started(run: &str) -> String {
 
 fn brief(server: &Server) -> String {
     proxied(&server.address, "http.latency", "delay: 20ms", "hypotheses: [error_rate < 50%]")
+}
+
+/// Makes a run, and makes it again if a stall of a busy machine left it inconclusive.
+fn run_unstalled(sandbox: &Sandbox, yaml: &str, flags: &[&str]) -> Finished {
+    let has_stalled =
+        |run: &Finished| run.code == Some(4) && sandbox.report().to_string().contains("stood still");
+    let mut attempts = std::iter::repeat_with(|| sandbox.run(yaml, flags)).take(3);
+    attempts.find(|run| !has_stalled(run)).expect("the run stalled three times")
 }
 
 fn wait_for_page(address: &str, path: &str, text: &str) -> String {

@@ -1,6 +1,6 @@
 //! A run's page is its report, wherever its events come from.
 
-use super::{brief, get, post, request, serve, wait_for_page};
+use super::{brief, get, post, request, run_unstalled, serve, wait_for_page};
 use crate::support::{
     Sandbox, Server, Signal, free_address, proxied, repository, scenario, signal, wait_until,
 };
@@ -45,7 +45,7 @@ fn a_plain_stream_has_no_samples_and_its_page_still_shows_the_slow_probe() {
     );
     let yaml = proxied(&upstream.address, "http.latency", "delay: 800ms", &rest);
     let yaml = yaml.replace("25ms", "1s").replace("duration: 1s", "duration: 2s");
-    here.run(&yaml, &["--stream-file", "runs/plain.ndjson", "--run-id", "plain"]).exits(3);
+    run_unstalled(&here, &yaml, &["--stream-file", "runs/plain.ndjson", "--run-id", "plain"]).exits(3);
     let stream = here.read("runs/plain.ndjson");
     for private in ["probe.sample", "\"bucket\"", "\"host\""] {
         assert!(!stream.contains(private), "{private}");
@@ -66,6 +66,8 @@ fn a_plain_stream_has_no_samples_and_its_page_still_shows_the_slow_probe() {
             figures.skip(1).find(|figure| figure.contains(&format!("<h3>{name}</h3>"))).unwrap()
         };
         assert!(figure("health").contains("p95") && figure("load").contains("<path"));
+        assert!(figure("load").contains(" a second"), "{}", figure("load"));
+        assert!(["api", "health"].iter().all(|probe| !figure(probe).contains("rate a second")), "{page}");
         let reaches_the_delay =
             [">800ms<", ">1s<", ">1.00s<"].iter().any(|label| figure("api").contains(label));
         assert!(reaches_the_delay, "{}", figure("api"));
