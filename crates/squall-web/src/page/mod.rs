@@ -53,6 +53,7 @@ struct Page {
 }
 
 /// One rendering of the content of a page's `main` element.
+#[derive(PartialEq)]
 struct Frame {
     html: String,
     /// Whether the page will not change again.
@@ -153,7 +154,7 @@ fn frames(state: Arc<AppState>, view: View) -> Result<Response, ApiError> {
                     None => {}
                 }
                 let (_, frame) = view.frame(&state).await;
-                if shown.as_ref().is_none_or(|shown| shown.html != frame.html) {
+                if shown.as_ref() != Some(&frame) {
                     let name = if frame.is_final { "final" } else { "frame" };
                     let event = Event::default().event(name).data(frame.html.replace('\r', ""));
                     return Some((Ok::<_, Infallible>(event), (view, Some(frame), permit)));
