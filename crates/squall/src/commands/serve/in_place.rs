@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use squall_core::event::{Event, EventKind};
 use squall_core::fault::{Holder, Reversal};
 use squall_journal::{Lease, RunType};
@@ -12,6 +12,9 @@ use squall_web::{ActiveFault, Origin};
 
 use crate::commands::status::distance;
 use crate::output::CommandResult;
+
+/// How long a healthy run may take to store its first event.
+const FIRST_EVENT_LIMIT: SignedDuration = SignedDuration::from_secs(3);
 
 /// Remembers what has been read of each open run, so that only its new events are read.
 #[derive(Default)]
@@ -113,6 +116,15 @@ fn without_events(record: &RunStatus, events: &[Event], leases: &[Lease]) -> Vec
     if is_by_hand && faults.is_empty() && !has_begun(0) {
         let deadline = end_in_words(record.deadline);
         faults.push(ActiveFault { deadline, ..entry(record, "0", &record.kind, String::new()) });
+    }
+    // A scenario's fault that takes no lease leaves no other trace.
+    let is_overdue = |since| Timestamp::now().duration_since(since) > FIRST_EVENT_LIMIT;
+    if record.run_type == RunType::Run && events.is_empty() && record.active_at.is_some_and(is_overdue) {
+        let detail = "Its events could not be stored, so any of its faults may be in place.".to_owned();
+        faults.push(ActiveFault {
+            deadline: "unknown".to_owned(),
+            ..entry(record, "unknown", "Faults unknown", detail)
+        });
     }
     faults
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{brief, get, serve, wait_for_page};
+use super::{brief, get, run_unstalled, serve, wait_for_page};
 use crate::support::{Reply, Sandbox, Server, Signal, Tab, Victim, proxied, scenario, signal};
 
 /// The text of each figure in a run's row of the trend.
@@ -29,7 +29,7 @@ fn the_trend_gives_the_figures_that_were_judged() {
     let rare = proxied(&upstream.address, "http.latency", "delay: 800ms", &often)
         .replace("interval: 25ms", "interval: 450ms")
         .replace("recover: 500ms", "recover: 0s");
-    sandbox.run(&rare, &[]).exits(3);
+    run_unstalled(&sandbox, &rare, &[]).exits(3);
     let (slow, judged) = (newest_run(&sandbox), sandbox.report()["hypotheses"][0]["observed"].clone());
 
     let broken = sandbox.path("broken");
@@ -39,7 +39,7 @@ fn the_trend_gives_the_figures_that_were_judged() {
          probes: [{{name: api, url: 'http://{}/', interval: 25ms}}]\nhypotheses: [error_rate < 5%]",
         lasting.address
     ));
-    sandbox.run(&yaml, &[]).exits(3);
+    run_unstalled(&sandbox, &yaml, &[]).exits(3);
     let never_recovered = newest_run(&sandbox);
 
     for tab in Tab::in_each_browser() {
@@ -147,6 +147,19 @@ fn a_fault_is_listed_although_its_events_cannot_be_stored() {
         sandbox.start_run(&scenario(&format!("{probes}\n{fault}")), &["--yes", "--allow-pid", &victim.pid]);
     let page = wait_for_page(&address, "/", &format!("process {}", victim.pid));
     assert!(page.contains("ends in") && !page.contains("No fault is in place"), "{page}");
+    signal(run.process.pid(), Signal::INT);
+    run.finish();
+    wait_for_page(&address, "/", "No fault is in place");
+}
+
+#[test]
+fn a_run_without_events_or_leases_is_listed_with_unknown_faults() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let (_server, address) = serve(&sandbox, &[]);
+    let full = "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT raise(ABORT, 'no room'); END";
+    sandbox.journal().execute_batch(full).unwrap();
+    let run = sandbox.start_run(&brief(&upstream).replace("duration: 1s", "duration: 1h"), &["--yes"]);
+    assert!(!wait_for_page(&address, "/", "Faults unknown").contains("No fault is in place"));
     signal(run.process.pid(), Signal::INT);
     run.finish();
     wait_for_page(&address, "/", "No fault is in place");
