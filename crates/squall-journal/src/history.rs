@@ -2,8 +2,8 @@
 //!
 //! These tables are outside the schema's version, and the first write that needs them adds them. An older Squall that
 //! shares the journal, such as a watchdog that is still retrying an undo, therefore goes on working, and its pruning
-//! clears them through their foreign keys. No undo depends on them, so they never get the reserved disk space, and
-//! they read as empty while they are missing.
+//! clears them through their foreign keys. They read as empty while they are missing. A record's role is stored together
+//! with the record, and so may use the reserved disk space. No other write here does, so a full disk can lose it.
 
 use std::time::Duration;
 

@@ -32,6 +32,9 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use self::error::{Attempt, Cause};
 use self::side_files::SideFiles;
 
+/// The error of a record that was ended for its owner, because that had died.
+pub const RUNNER_DIED: &str = "its runner died";
+
 const FILE: &str = "journal.db";
 /// The name of a file that reserves disk space. It is deleted when the disk is full, so that an undo can still be
 /// recorded.

@@ -74,7 +74,8 @@ function patchAttributes(element, wanted) {
   const before = served.get(element) ?? new Map();
   const after = attributesOf(wanted);
   for (const name of before.keys()) {
-    if (!after.has(name)) {
+    // The browser may have opened a fold before the page was adopted, to show the target of a link.
+    if (!after.has(name) && name !== "open") {
       element.removeAttribute(name);
     }
   }

@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 use squall_core::fault::{Effect, Leftover};
 use squall_core::result::Verdict;
-use squall_journal::{Receipt, Run, RunType, Status, Stop};
+use squall_journal::{RUNNER_DIED, Receipt, Run, RunType, Status, Stop};
 use squall_os::wait_until;
 
-use super::sweep::RUNNER_DIED;
 use super::watchdog::FROZEN;
 use super::{Owner, Store};
 use crate::failure::{Failure, Result};

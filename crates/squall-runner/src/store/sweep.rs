@@ -7,7 +7,7 @@ use serde::Serialize;
 use squall_core::event::{Event, EventKind, RunEnd};
 use squall_core::exit::Exit;
 use squall_core::fault::{Holder, Leftover};
-use squall_journal::{Lease, RecordedEnd, Run, Status};
+use squall_journal::{Lease, RUNNER_DIED, RecordedEnd, Run, Status};
 use squall_os::wait_until;
 
 use super::undoer::Undone;
@@ -19,7 +19,6 @@ use crate::notice::Notice;
 /// How long a sweep waits silently for a killed runner to exit. It then says so, and waits up to `DYING_LIMIT` more.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const DYING_LIMIT: Duration = Duration::from_secs(60);
-pub(super) const RUNNER_DIED: &str = "its runner died";
 
 /// Whether a sweep waits for a failed undo that another process is retrying right now, or skips it.
 #[derive(Clone, Copy, PartialEq, Eq)]

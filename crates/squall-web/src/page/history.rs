@@ -58,8 +58,8 @@ impl History {
         // A trial lasts until its search has seen whether the system recovers from the run.
         for search in searches.iter().filter(|search| matches!(search.state, SearchState::Running)) {
             let last = trials.get_mut(&search.id).and_then(|trials| trials.last_mut());
-            if let Some(last) = last.filter(|last| last.is_unused) {
-                (last.is_unused, last.status, last.shown_verdict) = (false, StreamStatus::Running, None);
+            if let Some(last) = last.filter(|last| last.is_unjudged) {
+                (last.note, last.status, last.shown_verdict) = (None, StreamStatus::Running, None);
             }
         }
         Ok(Self { runs, searches, trials })
@@ -158,6 +158,9 @@ impl SearchSummary {
                 trying.map_or("no result yet".to_owned(), |what| format!("trying {what}"))
             }
             SearchState::Killed => "its process ended before it had a result".to_owned(),
+            SearchState::Unrecorded if self.command.is_some() => {
+                "it has ended, but its result was not stored".to_owned()
+            }
             SearchState::Unrecorded => "an older Squall made it, and did not keep its result".to_owned(),
         }
     }

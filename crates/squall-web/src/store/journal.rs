@@ -1,11 +1,15 @@
 //! The journal's scenario runs, as the streams that they would have been, and its searches.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Search;
-use squall_journal::{Journal, LateUndo, Listed, ListedSearch, Run, RunKey, RunType, SearchCommand};
+use squall_journal::{
+    Journal, LateUndo, Listed, ListedSearch, RUNNER_DIED, Run, RunKey, RunType, SearchCommand,
+};
 
 use super::summary::first_line;
 use super::{
@@ -36,7 +40,21 @@ impl RunSource for JournalRuns {
         let journal = lock(&self.0);
         let runs =
             read_settled(&journal, Journal::listed_runs, |run| run.ended_at.is_none().then_some(run.key))?;
-        Ok(runs.into_iter().map(|(run, is_dead)| summarize(run, is_dead)).collect())
+        let mut reports = HashMap::new();
+        let summaries = runs.into_iter().map(|(mut run, is_dead)| {
+            // A trial may lack its verdict only because that could not be stored, so the search's report decides.
+            let mut is_unused = false;
+            if let Some(trial) = run.trial.as_mut().filter(|trial| trial.verdict.is_none())
+                && let Some(search) = &trial.search
+                && let Some(counted) =
+                    reports.entry(search.clone()).or_insert_with(|| counted_trials(&journal, search))
+            {
+                trial.verdict = counted.iter().find(|each| each.run_id == run.id).map(|each| each.verdict);
+                is_unused = trial.verdict.is_none();
+            }
+            summarize(run, is_dead, is_unused)
+        });
+        Ok(summaries.collect())
     }
 
     fn searches(&self) -> Result<Vec<SearchSummary>, Error> {
@@ -105,7 +123,23 @@ fn read_settled<T>(
     Ok(marked.collect())
 }
 
-fn summarize(run: Listed, is_dead: bool) -> RunSummary {
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CountedTrial {
+    run_id: String,
+    verdict: Verdict,
+}
+
+/// The trials in a search's report, or `None` if it has no report.
+fn counted_trials(journal: &Journal, search: &str) -> Option<Vec<CountedTrial>> {
+    #[derive(Deserialize)]
+    struct Report {
+        trials: Vec<CountedTrial>,
+    }
+    Some(serde_json::from_str::<Report>(&journal.search_report(search).ok()??).ok()?.trials)
+}
+
+fn summarize(run: Listed, is_dead: bool, is_unused: bool) -> RunSummary {
     let status = match (run.ended_at, run.verdict) {
         (None, _) if !is_dead => StreamStatus::Running,
         (_, Some(Verdict::Held)) => StreamStatus::Passed,
@@ -117,14 +151,15 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
         run.verdict.or((status == StreamStatus::Errored && run.has_events).then_some(Verdict::Inconclusive));
     let of_search = run.trial.as_ref().and_then(|trial| trial.verdict);
     let note = match own_verdict.filter(|own| of_search.is_some_and(|other| other != *own)) {
-        _ if is_dead => Some("its runner died".to_owned()),
+        _ if is_dead => Some(RUNNER_DIED.to_owned()),
         Some(own) if run.error.is_none() => Some(format!("by its hypotheses alone, {}", own.name())),
         _ => run.error.as_deref().map(first_line),
     };
     let is_trial = run.trial.is_some();
     let (search, tried) = run.trial.map(|trial| (trial.search, trial.label)).unwrap_or_default();
     // An older Squall stored neither what a trial tried nor whether it counted.
-    let is_unused = tried.is_some() && of_search.is_none() && status != StreamStatus::Running;
+    let is_unjudged = tried.is_some() && of_search.is_none() && !is_unused && status != StreamStatus::Running;
+    let note = note.or_else(|| is_unjudged.then(|| "by its hypotheses alone".to_owned()));
     RunSummary {
         run_id: run.id,
         name: run.name,
@@ -141,6 +176,7 @@ fn summarize(run: Listed, is_dead: bool) -> RunSummary {
         tried,
         is_trial,
         is_unused,
+        is_unjudged,
         shown_verdict: of_search.or(own_verdict),
         note,
         journal_id: None,
@@ -159,8 +195,9 @@ fn summarize_search(journal: &Journal, search: ListedSearch, is_dead: bool) -> S
         None if is_dead => SearchState::Killed,
         None if record.ended_at.is_none() => SearchState::Running,
         None if command.is_none() => SearchState::Unrecorded,
+        None if record.error.as_deref() == Some(RUNNER_DIED) => SearchState::Killed,
         None if is_concluding() => SearchState::Running,
-        None => SearchState::Killed,
+        None => SearchState::Unrecorded,
     };
     SearchSummary {
         id: record.id,

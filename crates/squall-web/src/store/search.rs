@@ -21,7 +21,7 @@ pub enum SearchState {
     Concluded(Conclusion),
     /// Its process ended before the search had a result.
     Killed,
-    /// An older Squall made the search, and did not keep its result.
+    /// It has ended, and its result was not stored: the write failed, or an older Squall made the search.
     Unrecorded,
 }
 

@@ -49,6 +49,9 @@ pub struct RunSummary {
     /// or cut short, and for a run with no fault.
     #[serde(skip)]
     pub is_unused: bool,
+    /// Whether it is a trial that has ended, and nothing says what its search made of it.
+    #[serde(skip)]
+    pub is_unjudged: bool,
     /// The verdict that the run's report gives. Unlike `verdict`, a run that was cut short has one too.
     #[serde(skip)]
     pub shown_verdict: Option<Verdict>,
@@ -81,6 +84,7 @@ impl RunSummary {
             tried: None,
             is_trial: false,
             is_unused: false,
+            is_unjudged: false,
             shown_verdict: None,
             note: None,
             is_silent: false,

@@ -22,6 +22,17 @@ fn newest_search(sandbox: &Sandbox) -> String {
     sandbox.statuses(&["--type", "search"])[0]["id"].as_str().unwrap().to_owned()
 }
 
+fn number_of(sandbox: &Sandbox, rows: &str) -> usize {
+    let query = format!("SELECT count(*) FROM {rows}");
+    sandbox.journal().query_row(&query, [], |row| row.get::<_, u32>(0)).unwrap() as usize
+}
+
+/// Makes a run whose verdict does not matter. A stall may make it inconclusive.
+fn run_once(sandbox: &Sandbox, yaml: &str) {
+    let run = sandbox.run(yaml, &[]);
+    assert!(matches!(run.code, Some(0 | 4)), "{}", run.stderr);
+}
+
 fn count(tab: &Tab, selector: &str) -> Value {
     tab.evaluate(&format!("document.querySelectorAll({}).length", json!(selector)))
 }
@@ -51,7 +62,7 @@ fn a_search_is_one_entry_with_its_trials_its_report_and_its_breaking_point() {
         .replace("name: test", &format!("name: \"{HOSTILE}\""))
         .replace("500ms", "200ms");
     let short = yaml.replace("duration: 1s", "duration: 300ms");
-    sandbox.run(&short, &[]).exits(0);
+    run_once(&sandbox, &short);
     start_find(&sandbox, &short, "1ms..2ms").finish().exits(0);
     start_find(&sandbox, &yaml, "100ms..900ms").finish().exits(0);
     let (id, result) = (newest_search(&sandbox), sandbox.json("reports/find.json"));
@@ -59,6 +70,8 @@ fn a_search_is_one_entry_with_its_trials_its_report_and_its_breaking_point() {
     let first = get(&address, "/v1/runs").json();
     let first = first.as_array().unwrap().iter().find(|run| run["runId"] == trials[0]["runId"]).unwrap();
     assert_eq!((&first["search"], &first["tried"]), (&json!(id), &json!("fault.delay=100ms")));
+    // A trial that stalled is repeated, so there may be more runs than trials.
+    let runs = number_of(&sandbox, &format!("trials JOIN runs ON key = search WHERE id = '{id}'"));
 
     for tab in Tab::in_each_browser() {
         tab.call(json!(["phone"]));
@@ -85,7 +98,7 @@ fn a_search_is_one_entry_with_its_trials_its_report_and_its_breaking_point() {
         tab.call(json!(["click", format!("{row} a")]));
         tab.wait_for_text(".headline", result["breaksAt"].as_str().unwrap());
         assert_eq!(count(&tab, "#trials a"), trials.len());
-        assert_eq!(count(&tab, "a[href^='/runs/']"), trials.len());
+        assert_eq!(count(&tab, "a[href^='/runs/']"), runs);
         assert_ne!(count(&tab, "#curve circle"), 0);
         assert_eq!(count(&tab, "main img, main script"), 0);
         tab.assert_sound();
@@ -108,6 +121,8 @@ fn a_search_shows_as_running_and_then_as_interrupted_or_killed() {
         signal(search.process.pid(), stop);
         search.finish();
         wait_for_page(&address, &path, word);
+        sandbox.squall(&["recover"]).exits(0);
+        assert!(get(&address, &path).text().contains(word), "it is also known once its record has ended");
         assert!(!wait_for_page(&address, "/", word).contains("● running"));
     }
     assert_eq!(listed(&address, "/runs?verdict=none").0.len(), 2);
@@ -130,9 +145,17 @@ fn a_search_that_is_stopped_after_both_ends_held_is_not_shown_as_good() {
     let sandbox = Sandbox::new();
     let upstream = Server::healthy();
     let (_server, address) = serve(&sandbox, &[]);
-    let stop_at_the_third = "echo >> trials; [ $(wc -l < trials) -lt 3 ] || { touch third; sleep 600; }";
-    let search = start_find(&sandbox, &with_a_command(&upstream, stop_at_the_third, "true"), "1ms..2ms");
-    wait_until("the third trial has begun", || sandbox.path("third").exists());
+    let wait_for_leave = "touch waiting; while [ -e waiting ]; do sleep 0.02; done";
+    let search = start_find(&sandbox, &with_a_command(&upstream, wait_for_leave, "true"), "1ms..2ms");
+    // A trial that stalled is repeated, so only the journal knows which run is the third trial.
+    loop {
+        wait_until("a run has begun its fault", || sandbox.path("waiting").exists());
+        if number_of(&sandbox, "trials WHERE verdict IS NOT NULL") == 2 {
+            break;
+        }
+        std::fs::remove_file(sandbox.path("waiting")).unwrap();
+    }
+    let runs = number_of(&sandbox, "trials");
     signal(search.process.pid(), Signal::INT);
     search.finish().exits(130);
 
@@ -144,10 +167,50 @@ fn a_search_that_is_stopped_after_both_ends_held_is_not_shown_as_good() {
     for path in ["/", "/scenario?name=test"] {
         let page = get(&address, path).text();
         assert!(page.contains("– interrupted</span></span> stopped early"), "{page}");
-        assert!(page.contains("2 trials, and 1 run that did not count"), "{page}");
+        assert!(page.contains(&format!("2 trials, and {} run", runs - 2)), "{page}");
     }
     assert!(page.contains("<dt>Trials</dt><dd>2</dd>") && page.contains("not counted"), "{page}");
-    assert_eq!(page.matches("href=\"/runs/").count(), 3);
+    assert_eq!(page.matches("href=\"/runs/").count(), runs);
+
+    // These are the states that a full disk leaves.
+    sandbox.journal().execute_batch("UPDATE trials SET verdict = NULL").unwrap();
+    let page = get(&address, "/").text();
+    assert!(page.contains(&format!("2 trials, and {} run", runs - 2)), "{page}");
+    sandbox.journal().execute_batch("UPDATE searches SET ending = NULL, report = NULL").unwrap();
+    let page = get(&address, "/").text();
+    assert!(page.contains("– no verdict") && page.contains("its result was not stored"), "{page}");
+    assert!(!page.contains("killed") && !page.contains("not count"), "{page}");
+}
+
+#[test]
+#[ignore = "needs Chromium and Firefox"]
+fn a_link_to_a_trial_opens_its_fold_which_stays_open() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let (_server, address) = serve(&sandbox, &[]);
+    start_find(&sandbox, &with_a_command(&upstream, "true", "true"), "1ms..2ms").finish().exits(0);
+    let mut report = sandbox.json("reports/find.json");
+    let trials = report["trials"].as_array_mut().unwrap();
+    let anchor = format!("#trial-{}", trials[0]["runId"].as_str().unwrap());
+    trials.resize(21, trials[1].clone());
+    sandbox.journal().execute("UPDATE searches SET report = ?", [report.to_string()]).unwrap();
+    let page = format!("http://{address}/searches/{}", newest_search(&sandbox));
+    let is_open = "document.querySelector('#trials details').open";
+    // A finished search's page is not updated, so this does what the script of an unfinished page does.
+    let update = "(async () => {
+        const [{ adopt, patch }, main] = [await import('/patch.js'), document.querySelector('main')];
+        const served = new DOMParser().parseFromString(await (await fetch(location)).text(), 'text/html');
+        patch(adopt(main), served.querySelector('main'));
+    })()";
+    for tab in Tab::in_each_browser() {
+        tab.open(&page);
+        assert_eq!(tab.evaluate(is_open), false);
+        tab.open("about:blank");
+        tab.open(&format!("{page}{anchor}"));
+        tab.wait_for(is_open);
+        tab.evaluate(update);
+        assert_eq!(tab.evaluate(is_open), true, "{}", tab.engine);
+        tab.assert_sound();
+    }
 }
 
 #[test]
@@ -171,7 +234,7 @@ fn a_search_shows_what_it_left_behind_until_that_is_undone() {
 fn a_journal_that_cannot_be_written_is_served() {
     let sandbox = Sandbox::new();
     let upstream = Server::healthy();
-    sandbox.run(&brief(&upstream), &[]).exits(0);
+    run_once(&sandbox, &brief(&upstream));
     let writer = sandbox.journal();
     writer
         .execute_batch("DROP TABLE searches; DROP TABLE trials; DROP TABLE late_undos; BEGIN IMMEDIATE")
