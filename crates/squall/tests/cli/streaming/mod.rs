@@ -111,11 +111,12 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
 fn requests_that_wait_are_told_of_at_most_once_a_second() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let yaml =
-        slowed(&server, "").replace("delay: 300ms", "delay: 1s").replace("duration: 1s", "duration: 2s");
+        slowed(&server, "").replace("delay: 300ms", "delay: 3s").replace("duration: 1s", "duration: 3s");
     sandbox.run(&yaml, &TO_FILE).exits(0);
     let events = parse(&sandbox.read("run.ndjson"));
     let waits = events.iter().filter(|event| event["data"]["backlogs"][0].is_object());
     let times: Vec<_> = waits.map(|event| number(&event["offsetS"])).collect();
+    assert!(!times.is_empty());
     assert!(times.len() as f64 <= number(&events.last().unwrap()["offsetS"]), "{times:?}");
 }
 
