@@ -24,15 +24,17 @@ fn explore_proxies(sandbox: &Sandbox, size: usize, flags: &str) {
     let proxies: Vec<_> = proxies.collect();
     let front = Server::new(move |_| {
         let calls = |listen: &String| answers(listen, Duration::from_secs(10));
+        // These come first, or on a busy machine a request would reach them only after the faults have ended.
+        let is_served = calls(&listens[0]) || calls(&listens[1]);
         listens[3..].iter().for_each(|listen| _ = calls(listen));
-        reply(calls(&listens[0]) || calls(&listens[1]))
+        reply(is_served)
     });
     let faults = ["cache", "database"]
         .map(|proxy| json!({ "name": proxy, "kind": "http.status-inject", "duration": "1s", "params": { "proxy": proxy } }));
     let scenario = json!({
         "apiVersion": "squall/v1", "metadata": { "name": HOSTILE }, "baseline": "0s", "recover": "0s",
         "proxies": proxies, "faults": faults, "hypotheses": ["error_rate < 50%"],
-        "probes": [{ "url": format!("http://{}/", front.address), "interval": "50ms", "timeout": "30s" }],
+        "probes": [{ "url": format!("http://{}/", front.address), "interval": "200ms", "timeout": "30s" }],
     });
     sandbox.write("a.yaml", scenario.to_string());
     squall(sandbox, &format!("explore a.yaml {flags}")).exits(3).says("svg=reports/explore.svg");
