@@ -136,6 +136,9 @@ fn a_fault_that_cuts_a_dependency_off_calls_for_a_timeout_or_a_fallback_in_old_r
     for sample in failed["probes"].as_array_mut().unwrap() {
         sample["ok"] = (sample["phase"] != "inject").into();
     }
+    // Failures that their hypothesis tolerates would get no remedy.
+    assert_eq!(failed["hypotheses"][0]["metric"], "error_rate");
+    failed["hypotheses"][0]["findings"][0]["passed"] = false.into();
     for kind in ["net.delay", "net.loss", "net.partition", "dns.block", "docker.stop", "docker.disconnect"] {
         let declared =
             sandbox.squall(&["faults", kind, "--output", "json"]).exits(0).json()["impact"].clone();
