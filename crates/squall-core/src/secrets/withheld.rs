@@ -13,6 +13,11 @@ use crate::words::shell_word;
 
 /// A variable's value of this length is no accident inside a longer word, even if it is only small letters.
 const UNMISTAKABLE: usize = 12;
+/// Passwords that are also words of many commands. Replacing each such word would give the password away.
+const EVERYDAY_PASSWORDS: [&str; 12] = [
+    "admin", "example", "guest", "mariadb", "mysql", "password", "postgres", "redis", "root", "secret",
+    "test", "user",
+];
 /// The characters at which the search for a secret stops, since a shell might take them for code.
 const OPERATORS: &str = "$&;|()<>`\\";
 
@@ -37,17 +42,21 @@ impl Withheld {
         Self { known: variables.into_iter().filter(is_secret).collect(), ..Self::default() }
     }
 
-    /// Also withholds the secrets that are written in a scenario, which its redactor has.
+    /// Also withholds what a scenario's redactor hides. That includes the value of every variable that the scenario
+    /// uses, which goes back into its variable unless it is a small number, such as a port.
     pub fn knowing(mut self, redactor: &Redactor) -> Self {
-        // A redactor also hides what any variable expands to, such as a port.
-        let written = redactor.secrets.iter().filter(|(_, stand_in)| !stand_in.starts_with("${env:"));
-        written.for_each(|(secret, _)| self.see(secret));
+        for (secret, stand_in) in &redactor.secrets {
+            match stand_in.strip_prefix("${env:").and_then(|rest| rest.strip_suffix('}')) {
+                Some(_) if secret.parse::<u16>().is_ok() => {}
+                Some(name) => self.known.push((name.to_owned(), secret.clone())),
+                None => self.see(secret),
+            }
+        }
         self
     }
 
-    /// A password such as `test` is not looked for elsewhere, since replacing each such word would give it away.
     fn see(&mut self, secret: &str) {
-        if secret.len() >= SHORTEST_SECRET && !is_ordinary(secret) {
+        if secret.len() >= SHORTEST_SECRET && !EVERYDAY_PASSWORDS.contains(&secret) {
             self.seen.insert(secret.to_owned());
         }
     }
@@ -256,6 +265,11 @@ mod tests {
         let script =
             Withheld::default().knowing(&scenario).in_command(&words("env|PGPASSWORD=test|npm|test|8080"));
         assert!(script.ends_with("${env:SQUALL_SECRET_1} npm test 8080"), "{script}");
+        scenario.hide("t0ken-of-shop", "${env:SHOP}");
+        let script = Withheld::default().knowing(&scenario).in_command(&words("app|t0ken-of-shop"));
+        assert_eq!(script, "app ${env:SHOP}");
+        let script = Withheld::default().in_command(&words("app|--password|xkqzvbnwp|root/xkqzvbnwp"));
+        assert!(!script.contains("xkqzvbnwp"), "{script}");
         assert!(!Withheld::default().in_url("http://h/t0ken77?token=t0ken77").contains("t0ken77"));
     }
 

@@ -113,7 +113,11 @@ pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResu
         seen.failed |= failed && !may_fail;
         seen.timed_out |= timed_out && !(may_fail && may_be_slow);
         seen.slowed |= slowed && !may_be_slow;
-        seen.stayed_down |= (failed || timed_out || slowed) && (recovered_late || stayed_down(subject, &all));
+        // The service may have come back from this fault, and then stayed down after a later one.
+        let mut next = all.iter().filter(|each| each.at >= window.end).take(3);
+        let lasted = next.any(|each| each.failed > 0 || slow(each));
+        seen.stayed_down |=
+            (failed || timed_out || slowed) && lasted && (recovered_late || stayed_down(subject, &all));
     }
     match result.command.as_ref().and_then(|end| end.symptom) {
         Some(Symptom::Hangs) => seen.timed_out = true,

@@ -198,7 +198,8 @@ fn a_pass_shows_its_warnings_before_its_charts() {
 
 #[test]
 fn only_a_fault_that_did_harm_is_said_to_have_outlasted_itself() {
-    let reply = |at| if at > 8.5 { Reply::Failed("refused") } else { Reply::Ok(10.0) };
+    let reply =
+        |at| if at > 8.5 || (3.0..5.0).contains(&at) { Reply::Failed("refused") } else { Reply::Ok(10.0) };
     let run =
         Run::new("stuck").probe("buy", reply).fault("a", 3.0, 8.0, landed()).fault("b", 8.0, 13.0, landed());
     let advice = diagnosis(run.hypothesis("error_rate <= 100%").hypothesis("recovery <= 1s").judged());
